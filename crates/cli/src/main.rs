@@ -1,0 +1,3 @@
+//! The `spheromak` command.
+
+fn main() {}

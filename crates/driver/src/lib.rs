@@ -1,0 +1,1 @@
+//! The operating-system layer of spheromak.

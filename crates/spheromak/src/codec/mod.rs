@@ -1,0 +1,128 @@
+//! Codecs: borrowed frames out of bytes, and messages into bytes.
+
+mod lines;
+mod raw;
+
+use std::time::Duration;
+
+pub use lines::Lines;
+pub use raw::Raw;
+
+use crate::{CloseReason, Connection, Result};
+
+/// The frame that codec `C` yields.
+pub type Frame<'a, C> = <C as Codec>::Frame<'a>;
+
+/// Frames a message and appends it to a buffer.
+///
+/// It is a plain function, without state, so that a published message is framed once for all the
+/// subscribers of a loop that share the function. An error closes the receiving connection.
+pub type Encoder = fn(Message<'_>, &mut Vec<u8>) -> Result<()>;
+
+/// A message on its way to an [`Encoder`].
+#[derive(Clone, Copy, Debug)]
+pub struct Message<'a> {
+    /// The topic, if the message was published.
+    pub topic: Option<&'a [u8]>,
+    /// What the sender gave.
+    pub payload: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    /// A message that was sent directly, not published.
+    pub fn new(payload: &'a [u8]) -> Self {
+        Self {
+            topic: None,
+            payload,
+        }
+    }
+}
+
+/// What a codec found at the start of its input. Each count is of input bytes used up.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Decoded<F> {
+    /// A frame for the handler.
+    Frame(F, usize),
+    /// Bytes that the handler need not see, such as a blank line or a fragment.
+    Skip(usize),
+    /// Bytes that the codec answers by itself, such as a ping.
+    Reply(Vec<u8>, usize),
+    /// The protocol's own end of stream. It counts as the peer's EOF; later input is discarded.
+    End(usize),
+    /// More bytes are needed. The same input comes again, with more behind it.
+    Incomplete,
+}
+
+/// Cuts a connection's input into frames, and frames the messages sent to it.
+///
+/// Only [`decode`](Self::decode) is required. A codec must bound what it waits for, and should
+/// remember how far it has looked, so that input arriving byte by byte costs linear time.
+///
+/// ```
+/// use spheromak::Result;
+/// use spheromak::codec::{Codec, Decoded};
+///
+/// /// A type byte and a big-endian 16-bit value.
+/// #[derive(Default)]
+/// struct Readings;
+///
+/// impl Codec for Readings {
+///     type Frame<'a> = (u8, u16);
+///
+///     fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<(u8, u16)>> {
+///         Ok(match *input {
+///             [kind, high, low, ..] => Decoded::Frame((kind, u16::from_be_bytes([high, low])), 3),
+///             _ => Decoded::Incomplete,
+///         })
+///     }
+/// }
+/// ```
+pub trait Codec: Default + Send + 'static {
+    /// A decoded frame. It may borrow from the input and from the codec.
+    type Frame<'a>;
+
+    /// Whether peers write a whole pipeline before they read, as Redis clients do. Input then
+    /// pauses at the read-ahead limit rather than at the high-water mark, which would deadlock them.
+    const READS_AHEAD: bool = false;
+
+    /// Looks at the unconsumed input, which is never empty. It may rewrite the input in place.
+    ///
+    /// An error closes the connection, after the earlier replies and the
+    /// [`farewell`](Self::farewell).
+    fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<Self::Frame<'a>>>;
+
+    /// Looks at input that [`decode`](Self::decode) found incomplete when the peer has finished
+    /// sending. If it is still incomplete, the connection closes with an error.
+    fn decode_last<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<Self::Frame<'a>>> {
+        let _ = input;
+        Ok(Decoded::Incomplete)
+    }
+
+    /// The connection's first [`Encoder`]. By default a message goes out as it is.
+    fn encode(message: Message<'_>, out: &mut Vec<u8>) -> Result<()> {
+        out.extend_from_slice(message.payload);
+        Ok(())
+    }
+
+    /// Runs before the handler's `on_open`: the place to greet, choose an encoder or start a heartbeat.
+    fn attach(&mut self, connection: &mut Connection<'_>) {
+        let _ = connection;
+    }
+
+    /// Appends the protocol's last words, such as an error reply or a closing frame. It runs once
+    /// in an orderly close, behind every other reply, and not in an abort.
+    fn farewell(&mut self, reason: &CloseReason, out: &mut Vec<u8>) {
+        let _ = (reason, out);
+    }
+
+    /// Whether a message has begun whose bytes so far were all consumed. A draining server waits for it.
+    fn is_mid_message(&self) -> bool {
+        false
+    }
+
+    /// How long a begun message may go without any of it being consumed. After that the connection
+    /// closes with [`CloseReason::TimedOut`]. Time spent paused does not count.
+    fn patience(&self) -> Option<Duration> {
+        None
+    }
+}

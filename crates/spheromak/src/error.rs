@@ -1,0 +1,131 @@
+//! What can go wrong, and why connections end.
+
+use std::{fmt, io};
+
+/// Any error. A handler returns one with `?`, which closes its connection and no other.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// A result whose error is, unless stated, [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a message or a task was refused. Nothing of it was queued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendError {
+    /// The connection has closed, or the loop has stopped.
+    Gone,
+    /// The receiver is too far behind. Try again later.
+    Full,
+}
+
+impl fmt::Display for SendError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Gone => "the receiver is gone",
+            Self::Full => "the receiver's queue is full",
+        })
+    }
+}
+
+impl std::error::Error for SendError {}
+
+/// Why a connection ended. The first cause is the one reported, except that a failure to deliver
+/// queued output replaces an orderly cause.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// This side closed it, and everything queued was sent.
+    Closed,
+    /// The peer finished sending, and everything queued was sent.
+    PeerClosed,
+    /// The peer's stream ended without TLS's `close_notify`, so its data may have been cut short.
+    Truncated,
+    /// This side aborted it; queued output was dropped.
+    Aborted,
+    /// The server or the loop stopped.
+    Shutdown,
+    /// Nothing moved in either direction for the idle timeout.
+    Idle,
+    /// A connect, a handshake or a started message did not finish in time.
+    TimedOut,
+    /// The peer took no output for the stall timeout.
+    Stalled,
+    /// It fell too far behind its topics, or was owed too many replies.
+    Overflow,
+    /// A ticket was dropped unanswered, so the replies behind it could not be sent in order.
+    Unanswered,
+    /// The handler or one of its jobs panicked.
+    Panicked,
+    /// The codec, TLS or the handler returned this error.
+    Error(Error),
+    /// The socket failed.
+    Io(io::Error),
+}
+
+impl CloseReason {
+    /// One word for each kind of reason, as used in metrics.
+    pub(crate) const LABELS: [&'static str; 13] = [
+        "closed",
+        "peer_closed",
+        "truncated",
+        "aborted",
+        "shutdown",
+        "idle",
+        "timed_out",
+        "stalled",
+        "overflow",
+        "unanswered",
+        "panicked",
+        "error",
+        "io",
+    ];
+
+    pub(crate) fn index(&self) -> usize {
+        match self {
+            Self::Closed => 0,
+            Self::PeerClosed => 1,
+            Self::Truncated => 2,
+            Self::Aborted => 3,
+            Self::Shutdown => 4,
+            Self::Idle => 5,
+            Self::TimedOut => 6,
+            Self::Stalled => 7,
+            Self::Overflow => 8,
+            Self::Unanswered => 9,
+            Self::Panicked => 10,
+            Self::Error(_) => 11,
+            Self::Io(_) => 12,
+        }
+    }
+
+    /// The kind of reason as one lower-case word, such as `peer_closed`.
+    pub fn label(&self) -> &'static str {
+        Self::LABELS[self.index()]
+    }
+
+    /// Whether one of the two sides meant the connection to end.
+    pub fn is_orderly(&self) -> bool {
+        matches!(self, Self::Closed | Self::PeerClosed | Self::Shutdown)
+    }
+}
+
+impl fmt::Display for CloseReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Closed => "closed by this side",
+            Self::PeerClosed => "closed by the peer",
+            Self::Truncated => "the peer left without TLS close_notify",
+            Self::Aborted => "aborted by this side",
+            Self::Shutdown => "the server stopped",
+            Self::Idle => "idle for too long",
+            Self::TimedOut => "timed out",
+            Self::Stalled => "the peer stopped reading",
+            Self::Overflow => "too far behind",
+            Self::Unanswered => "a ticket was dropped unanswered",
+            Self::Panicked => "the handler or its job panicked",
+            Self::Error(error) => return error.fmt(f),
+            Self::Io(error) => return error.fmt(f),
+        })
+    }
+}
+
+impl std::error::Error for CloseReason {}

@@ -1,0 +1,11 @@
+//! A Reactor network framework.
+#![forbid(unsafe_code)]
+#![allow(dead_code)]
+
+pub mod codec;
+mod error;
+
+pub use error::{CloseReason, Error, Result, SendError};
+
+/// One connection, as a callback sees it.
+pub struct Connection<'a>(&'a ());
