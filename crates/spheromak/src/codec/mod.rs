@@ -1,10 +1,18 @@
 //! Codecs: borrowed frames out of bytes, and messages into bytes.
 
+mod delimited;
+mod fixed;
+mod length_prefixed;
 mod lines;
 mod raw;
 
 use std::time::Duration;
 
+pub use delimited::{Byte, CrLf, Delimited, Delimiter};
+pub use fixed::Fixed;
+pub use length_prefixed::{
+    LengthPrefixed, Prefix, U8, U16Be, U16Le, U32Be, U32Le, U64Be, U64Le, Unsigned, Varint,
+};
 pub use lines::Lines;
 pub use raw::Raw;
 
