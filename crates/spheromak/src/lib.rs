@@ -4,6 +4,8 @@
 
 pub mod codec;
 mod error;
+#[cfg(feature = "http")]
+pub mod http;
 
 pub use error::{CloseReason, Error, Result, SendError};
 

@@ -1,0 +1,33 @@
+use std::time::Duration;
+
+/// What one HTTP connection may ask of the server.
+///
+/// ```
+/// use spheromak::http::Limits;
+///
+/// let limits = Limits { max_body: 1 << 30, ..Limits::default() };
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Bytes in a request's head, and in its trailers. More gets 431. The default is 64 KiB.
+    pub max_head: usize,
+    /// Bytes of a request's body that are held in memory. More gets 413, unless the body is
+    /// streamed. The default is 16 MiB.
+    pub max_body: usize,
+    /// How long a head may take to arrive, and how long a body may stand still. The default is 30 s.
+    pub request_timeout: Duration,
+    /// How long a connection may stay open between requests. The default is 75 s, so that a load
+    /// balancer with the usual 60 s closes first.
+    pub keep_alive_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_head: 64 * 1024,
+            max_body: 16 * 1024 * 1024,
+            request_timeout: Duration::from_secs(30),
+            keep_alive_timeout: Duration::from_secs(75),
+        }
+    }
+}

@@ -1,0 +1,32 @@
+use std::fmt;
+
+/// Why a request cannot be served. The client is told, and the connection closes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// The status of the response.
+    pub status: u16,
+    /// The body of the response. It never quotes the request.
+    pub reason: &'static str,
+}
+
+impl Refusal {
+    pub(super) const CUT_SHORT: Self = Self::malformed("the request was cut short");
+    pub(super) const HEAD_TOO_LARGE: Self = Self::new(431, "the header fields are too large");
+    pub(super) const BODY_TOO_LARGE: Self = Self::new(413, "the body is too large");
+
+    pub(super) const fn new(status: u16, reason: &'static str) -> Self {
+        Self { status, reason }
+    }
+
+    pub(super) const fn malformed(reason: &'static str) -> Self {
+        Self::new(400, reason)
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "HTTP {}: {}", self.status, self.reason)
+    }
+}
+
+impl std::error::Error for Refusal {}

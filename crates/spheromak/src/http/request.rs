@@ -1,0 +1,216 @@
+//! A request, borrowed from the connection's input.
+
+use std::borrow::Cow;
+use std::{fmt, iter, str};
+
+use super::syntax;
+
+/// The version of HTTP that a request uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Version {
+    /// HTTP/1.0.
+    Http10,
+    /// HTTP/1.1.
+    Http11,
+}
+
+/// What a request's head says about the exchange. It outlives the request's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Terms {
+    pub version: Version,
+    pub is_head: bool,
+    pub keep_alive: bool,
+    pub expects_continue: bool,
+}
+
+/// A valid request. It points into the connection's input, so it costs no allocation and is cheap
+/// to copy. To keep one, use [`to_owned_request`](Self::to_owned_request).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Request<'a> {
+    pub(super) method: &'a str,
+    pub(super) target: &'a str,
+    /// Starts within the request line and ends with the blank line.
+    pub(super) lines: &'a [u8],
+    pub(super) body: &'a [u8],
+    pub(super) length: Option<u64>,
+    pub(super) terms: Terms,
+}
+
+impl<'a> Request<'a> {
+    /// The method, such as `GET`.
+    #[inline]
+    pub fn method(&self) -> &'a str {
+        self.method
+    }
+
+    /// The target as it was sent, such as `/search?q=a%20b`.
+    #[inline]
+    pub fn target(&self) -> &'a str {
+        self.target
+    }
+
+    /// The target's path, still percent-encoded.
+    #[inline]
+    pub fn path(&self) -> &'a str {
+        let target = self.absolute().map_or(self.target, |(_, rest)| rest);
+        match target.bytes().position(|byte| byte == b'?') {
+            Some(end @ 1..) => &target[..end],
+            None if !target.is_empty() => target,
+            _ => "/",
+        }
+    }
+
+    /// What follows the target's `?`, still percent-encoded.
+    pub fn query(&self) -> Option<&'a str> {
+        self.target.split_once('?').map(|(_, query)| query)
+    }
+
+    /// The decoded value of the query's first parameter called `name`.
+    pub fn query_param(&self, name: &str) -> Option<Cow<'a, str>> {
+        form_urlencoded::parse(self.query()?.as_bytes())
+            .find_map(|(key, value)| (key == name).then_some(value))
+    }
+
+    /// The host and port that were asked for. Only an HTTP/1.0 request can be without.
+    pub fn host(&self) -> Option<&'a str> {
+        match self.absolute() {
+            Some((authority, _)) => Some(authority),
+            None => str::from_utf8(self.header("host")?).ok(),
+        }
+    }
+
+    /// The version of HTTP.
+    #[inline]
+    pub fn version(&self) -> Version {
+        self.terms.version
+    }
+
+    /// The value of the first header called `name`, in any letter case.
+    pub fn header(&self, name: &str) -> Option<&'a [u8]> {
+        self.header_values(name).next()
+    }
+
+    /// The values of all headers called `name`, in any letter case.
+    pub fn header_values(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        self.field_lines().filter_map(move |line| {
+            let (start, rest) = line.split_at_checked(name.len())?;
+            let value = rest.strip_prefix(b":")?;
+            start
+                .eq_ignore_ascii_case(name.as_bytes())
+                .then(|| value.trim_ascii())
+        })
+    }
+
+    /// The comma-separated elements of all headers called `name`.
+    pub fn header_list(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        self.header_values(name).flat_map(syntax::elements)
+    }
+
+    /// Whether [`header_list`](Self::header_list) has `token`, in any letter case.
+    pub fn has_token(&self, name: &str, token: &str) -> bool {
+        self.header_list(name)
+            .any(|element| element.eq_ignore_ascii_case(token.as_bytes()))
+    }
+
+    /// Every header's name and value, in the order and the letter case in which they were sent.
+    pub fn headers(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> + use<'a> {
+        self.field_lines().filter_map(|line| {
+            let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+            Some((str::from_utf8(name).ok()?, value[1..].trim_ascii()))
+        })
+    }
+
+    /// The length that the head gives for the body: 0 if there is none, `None` if it is chunked.
+    #[inline]
+    pub fn content_length(&self) -> Option<u64> {
+        self.length
+    }
+
+    /// The whole body. It is empty while the body is still to come, and if it was streamed.
+    #[inline]
+    pub fn body(&self) -> &'a [u8] {
+        self.body
+    }
+
+    /// A copy that can be kept, or moved to another thread.
+    pub fn to_owned_request(&self) -> OwnedRequest {
+        OwnedRequest {
+            start: [self.method, self.target].concat(),
+            method_length: self.method.len(),
+            lines: self.lines.to_vec(),
+            body: self.body.to_vec(),
+            length: self.length,
+            terms: self.terms,
+        }
+    }
+
+    #[inline]
+    fn absolute(&self) -> Option<(&'a str, &'a str)> {
+        if self.target.starts_with('/') {
+            return None;
+        }
+        syntax::split_absolute(self.target)
+    }
+
+    /// Looking headers up on demand spares every request an index that few would use.
+    fn field_lines(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let lines = self.lines;
+        let mut ends = memchr::memchr_iter(b'\n', lines);
+        let mut start = ends.next().map_or(0, |end| end + 1);
+        iter::from_fn(move || {
+            let end = ends.next()?;
+            let line = &lines[start..end];
+            start = end + 1;
+            Some(line)
+        })
+    }
+}
+
+/// Shows no header values, which may be secrets.
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("method", &self.method)
+            .field("target", &self.target)
+            .field("version", &self.terms.version)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A [`Request`] that owns its bytes.
+#[derive(Clone)]
+pub struct OwnedRequest {
+    /// The method, then the target.
+    start: String,
+    method_length: usize,
+    lines: Vec<u8>,
+    pub(super) body: Vec<u8>,
+    length: Option<u64>,
+    terms: Terms,
+}
+
+impl OwnedRequest {
+    /// The request.
+    pub fn as_request(&self) -> Request<'_> {
+        let (method, target) = self.start.split_at(self.method_length);
+        Request {
+            method,
+            target,
+            lines: &self.lines,
+            body: &self.body,
+            length: self.length,
+            terms: self.terms,
+        }
+    }
+
+    /// The body, without a copy.
+    pub fn into_body(self) -> Vec<u8> {
+        self.body
+    }
+}
+
+impl fmt::Debug for OwnedRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_request().fmt(f)
+    }
+}
