@@ -6,6 +6,8 @@ pub mod codec;
 mod error;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "resp")]
+pub mod resp;
 
 pub use error::{CloseReason, Error, Result, SendError};
 

@@ -1,0 +1,120 @@
+//! The server's codec.
+
+use super::inline::Inline;
+use super::number::Header;
+use super::{Command, DEFAULT_LIMIT, Protocol, ProtocolError, Writer, bulk_body, malformed};
+use crate::codec::{Codec, Decoded, Message};
+use crate::{CloseReason, Result};
+
+const SMALLEST_WORD: usize = "$0\r\n\r\n".len();
+
+/// Decodes what Redis clients send: arrays of bulk strings, and inline commands with Redis's
+/// quoting. Blank lines and empty arrays are skipped.
+///
+/// Malformed input is answered with `-ERR Protocol error: …` and closes the connection. So does an
+/// HTTP request, which any web page could otherwise use to run commands through its visitor's browser.
+///
+/// A message that is sent directly goes out as it is. A published one goes out as a RESP2
+/// `message`; after `HELLO 3`, give the connection [`Protocol::encoder`].
+#[derive(Debug)]
+pub struct Commands {
+    limit: usize,
+    /// The bytes and the words of an unfinished array that were found well-formed.
+    checked: (usize, usize),
+    /// Made on first use: only people and simple tools send inline commands.
+    inline: Option<Box<Inline>>,
+}
+
+impl Commands {
+    /// Arrays of at most `limit` bytes, framing included. The default is 512 MiB. An inline
+    /// command may have 64 KiB.
+    pub fn with_limit(limit: usize) -> Self {
+        Self {
+            limit,
+            checked: (0, 0),
+            inline: None,
+        }
+    }
+
+    #[inline]
+    fn array<'a>(&mut self, input: &'a [u8]) -> Result<Decoded<Command<'a>>> {
+        let (count, start) = match Header::read(input) {
+            Header::Whole(..=0, size) => return Ok(Decoded::Skip(size)),
+            Header::Whole(count, size) if count as u64 <= (self.limit / SMALLEST_WORD) as u64 => {
+                (count as usize, size)
+            }
+            Header::Partial => return Ok(Decoded::Incomplete),
+            _ => return Err(malformed("invalid multibulk length")),
+        };
+        let (checked_bytes, checked_words) = std::mem::take(&mut self.checked);
+        let mut end = start + checked_bytes;
+        for index in checked_words..count {
+            let Some(size) = word_size(&input[end..], self.limit.saturating_sub(end))? else {
+                self.checked = (end - start, index);
+                return Ok(Decoded::Incomplete);
+            };
+            end += size;
+        }
+        Ok(Decoded::Frame(Command::new(&input[start..end], count), end))
+    }
+}
+
+/// The size of the bulk string that `input` starts with, once it is whole. It must fit in `room`.
+#[inline(always)]
+fn word_size(input: &[u8], room: usize) -> Result<Option<usize>> {
+    match input.first() {
+        Some(b'$') => {}
+        Some(&other) => return Err(not_a_bulk_string(other)),
+        None => return Ok(None),
+    }
+    match Header::read(input) {
+        Header::Whole(length @ 0.., start) if length as u64 + start as u64 + 2 <= room as u64 => {
+            let body = bulk_body(&input[start..], length as usize)?;
+            Ok(body.map(|body| start + body.len() + 2))
+        }
+        Header::Partial => Ok(None),
+        _ => Err(malformed("invalid bulk length")),
+    }
+}
+
+#[cold]
+fn not_a_bulk_string(found: u8) -> crate::Error {
+    let shown = char::from(if found.is_ascii_graphic() {
+        found
+    } else {
+        b' '
+    });
+    malformed(format!("expected '$', got '{shown}'"))
+}
+
+impl Default for Commands {
+    fn default() -> Self {
+        Self::with_limit(DEFAULT_LIMIT)
+    }
+}
+
+impl Codec for Commands {
+    type Frame<'a> = Command<'a>;
+
+    const READS_AHEAD: bool = true;
+
+    #[inline]
+    fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<Command<'a>>> {
+        match input.first() {
+            Some(b'*') => self.array(input),
+            _ => self.inline.get_or_insert_default().decode(input),
+        }
+    }
+
+    fn encode(message: Message<'_>, out: &mut Vec<u8>) -> Result<()> {
+        Protocol::Resp2.encoder()(message, out)
+    }
+
+    fn farewell(&mut self, reason: &CloseReason, out: &mut Vec<u8>) {
+        if let CloseReason::Error(error) = reason
+            && error.is::<ProtocolError>()
+        {
+            Writer::new(out, Protocol::Resp2).error(format!("ERR {error}"));
+        }
+    }
+}
