@@ -1,1 +1,23 @@
-//! The operating-system layer of spheromak.
+//! The operating-system layer of [spheromak](https://docs.rs/spheromak): everything that is
+//! `unsafe` or differs between systems.
+//!
+//! A [`Driver`] lends received bytes and takes bytes to send. [`Backend`] builds one on io_uring or
+//! on any [`Poller`]. Programs use the `spheromak` crate, which re-exports what they need.
+
+mod backend;
+mod driver;
+mod outgoing;
+mod poller;
+pub mod process;
+mod readiness;
+pub mod socket;
+mod transmit;
+#[cfg(target_os = "linux")]
+mod uring;
+mod wakeup;
+
+pub use backend::{Backend, ParseBackendError};
+pub use driver::{Driver, Event, Lent, Sent, Wait, Watch};
+pub use outgoing::{Outgoing, Piece};
+pub use poller::{Interest, Poller, Ready, Trigger};
+pub use socket::{Address, Stream};

@@ -1,0 +1,142 @@
+//! Choosing a back end.
+
+use std::str::FromStr;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::readiness::Readiness;
+use crate::{Driver, Poller};
+
+/// How a loop waits for I/O and carries it out. Handlers run the same on each.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub enum Backend {
+    /// The fastest that works here: io_uring, or epoll if that cannot be set up; kqueue on macOS.
+    #[default]
+    Auto,
+    /// io_uring, on Linux 6.1 or later.
+    Uring,
+    /// io_uring with a ring and a receive pool of other sizes, each a power of two.
+    UringSized {
+        /// Entries in the submission queue. The default is 256.
+        entries: u32,
+        /// The most receive buffers of 120 KiB. The default is 256.
+        buffers: u16,
+    },
+    /// epoll, level-triggered.
+    Epoll,
+    /// epoll, edge-triggered.
+    EpollEdge,
+    /// A [`Poller`] of your own; see [`Backend::custom`].
+    Custom(Arc<dyn Fn() -> io::Result<Box<dyn Poller>> + Send + Sync>),
+}
+
+impl Backend {
+    /// Every back end that has a name, whether or not this system has it.
+    const NAMED: &[Self] = &[Self::Auto, Self::Uring, Self::Epoll, Self::EpollEdge];
+
+    /// The back ends that this system is expected to have, `Auto` aside.
+    pub fn native() -> Vec<Self> {
+        if cfg!(target_os = "linux") {
+            vec![Self::Uring, Self::Epoll, Self::EpollEdge]
+        } else {
+            vec![]
+        }
+    }
+
+    /// Runs each loop on a poller that `make` builds on the loop's thread.
+    pub fn custom<P: Poller + 'static>(
+        make: impl Fn() -> io::Result<P> + Send + Sync + 'static,
+    ) -> Self {
+        Self::Custom(Arc::new(move || Ok(Box::new(make()?))))
+    }
+
+    /// The name that [`FromStr`] reads.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Uring | Self::UringSized { .. } => "uring",
+            Self::Epoll => "epoll",
+            Self::EpollEdge => "epoll-et",
+            Self::Custom(_) => "custom",
+        }
+    }
+
+    /// Builds a driver, for use on the calling thread.
+    #[doc(hidden)]
+    pub fn open(&self) -> io::Result<Box<dyn Driver>> {
+        self.try_open().map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot use the {self} back end: {error}"))
+        })
+    }
+
+    fn try_open(&self) -> io::Result<Box<dyn Driver>> {
+        #[cfg(target_os = "linux")]
+        use crate::{poller::Epoll, uring::Uring};
+        Ok(match self {
+            #[cfg(target_os = "linux")]
+            Self::Auto => Self::Uring.try_open().or_else(|error| {
+                log::warn!("io_uring cannot be set up, so epoll is used: {error}");
+                Self::Epoll.try_open()
+            })?,
+            #[cfg(target_os = "linux")]
+            Self::Uring => Box::new(Uring::new(256, 256)?),
+            #[cfg(target_os = "linux")]
+            &Self::UringSized { entries, buffers } => {
+                if !entries.is_power_of_two() || entries > 16_384 || !buffers.is_power_of_two() {
+                    let rule = "its sizes must be powers of two, with at most 16384 entries";
+                    return Err(io::Error::new(io::ErrorKind::InvalidInput, rule));
+                }
+                Box::new(Uring::new(entries, buffers)?)
+            }
+            #[cfg(target_os = "linux")]
+            Self::Epoll => Box::new(Readiness::new(Box::new(Epoll::new()?))?),
+            #[cfg(target_os = "linux")]
+            Self::EpollEdge => {
+                Box::new(Readiness::new(Box::new(Epoll::new()?))?.edge_triggered(self.name()))
+            }
+            Self::Custom(make) => Box::new(Readiness::new(make()?)?),
+            #[allow(unreachable_patterns)]
+            _ => {
+                return Err(io::Error::new(
+                    io::ErrorKind::Unsupported,
+                    "this system does not have it",
+                ));
+            }
+        })
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl fmt::Debug for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Backend {
+    type Err = ParseBackendError;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let found = Self::NAMED.iter().find(|backend| backend.name().eq_ignore_ascii_case(name));
+        found.cloned().ok_or(ParseBackendError(()))
+    }
+}
+
+/// No back end has that name.
+#[derive(Debug)]
+pub struct ParseBackendError(());
+
+impl fmt::Display for ParseBackendError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = Backend::NAMED.iter().map(Backend::name).collect();
+        write!(f, "the back ends are {}", names.join(", "))
+    }
+}
+
+impl std::error::Error for ParseBackendError {}

@@ -1,0 +1,184 @@
+//! The seam between the loop and a back end.
+
+use std::io;
+use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
+use std::task::Waker;
+use std::time::Instant;
+
+use socket2::SockRef;
+
+use crate::{Address, Interest, Outgoing, Ready, Stream, Trigger, socket};
+
+/// The most that one receive delivers.
+pub(crate) const RECEIVE_BYTES: usize = 120 * 1024;
+
+/// Moves bytes for one loop, and never calls back: it reports through [`next_event`](Self::next_event).
+///
+/// The caller names streams by small `slot` numbers, and may reuse one only after its
+/// [`Event::Released`]. It names listeners and watches by an `id` below 2⁵⁶ that it never reuses.
+pub trait Driver {
+    /// The back end's name, as [`Backend`](crate::Backend) spells it.
+    fn name(&self) -> &'static str;
+
+    /// The loop's clock.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    /// Ends the current or the next [`wait`](Self::wait) from any thread.
+    fn waker(&self) -> Waker;
+
+    /// Starts what was asked for, and sleeps until there are events. It may return early.
+    /// Call it only after `next_event` has returned `None`.
+    fn wait(&mut self, wait: Wait) -> io::Result<()>;
+
+    /// The next event. Their number between two waits is bounded, and so is each stream's share.
+    fn next_event(&mut self) -> Option<Event>;
+
+    /// Takes back the buffer of an [`Event::Received`]. Call it before the next `next_event`.
+    fn recycle(&mut self, input: Lent);
+
+    /// Accepts clients from a non-blocking listening socket.
+    fn listen(&mut self, id: u64, listener: Stream) -> io::Result<()>;
+
+    /// Accepts again after an [`Event::Accepted`] with an error.
+    fn resume_accepting(&mut self, id: u64);
+
+    /// Takes a connected, non-blocking stream. Reading starts switched off.
+    fn attach(&mut self, slot: u32, stream: Stream);
+
+    /// Starts to connect; [`Event::Connected`] follows. If it fails at once, the slot stays free.
+    fn connect(&mut self, slot: u32, address: &Address) -> io::Result<()>;
+
+    /// Switches reading on or off. Bytes that were already on their way arrive after it is off.
+    fn set_reading(&mut self, slot: u32, reading: bool);
+
+    /// Sends a first part of a batch that is not empty. The batch comes back, advanced, either at
+    /// once or as an [`Event::Sent`]. A slot has at most one batch out.
+    fn send(&mut self, slot: u32, batch: Box<Outgoing>) -> Option<Sent>;
+
+    /// Stops all work on a stream. Its last input and its batch arrive, then [`Event::Released`].
+    fn release(&mut self, slot: u32);
+
+    /// Whether [`watch`](Self::watch) can give this kind of triggering.
+    fn supports(&self, trigger: Trigger) -> bool;
+
+    /// Reports a descriptor's readiness. With a known `id` it changes or re-arms that watch, whose
+    /// descriptor stays the same.
+    fn watch(&mut self, id: u64, watch: Watch) -> io::Result<()>;
+
+    /// Ends a watch or closes a listener. No event with this `id` follows.
+    fn remove(&mut self, id: u64);
+
+    /// The stream's socket, if it has one.
+    fn socket(&self, slot: u32) -> Option<BorrowedFd<'_>>;
+
+    /// Tells the peer that nothing more comes. No batch may be out.
+    fn shut_down(&mut self, slot: u32) -> io::Result<()> {
+        let socket = self.socket(slot).ok_or(io::ErrorKind::NotConnected)?;
+        SockRef::from(&socket).shutdown(std::net::Shutdown::Write)
+    }
+
+    /// The IP address of the stream's peer.
+    fn peer_addr(&self, slot: u32) -> Option<SocketAddr> {
+        socket::peer_addr(self.socket(slot)?)
+    }
+
+    /// The stream's own IP address.
+    fn local_addr(&self, slot: u32) -> Option<SocketAddr> {
+        SockRef::from(&self.socket(slot)?).local_addr().ok()?.as_socket()
+    }
+
+    /// Bytes that the kernel has taken and the peer has not.
+    fn undelivered(&self, slot: u32) -> usize {
+        self.socket(slot).map_or(0, socket::undelivered)
+    }
+}
+
+/// How long [`Driver::wait`] may sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Not at all.
+    Now,
+    /// Until this time.
+    Until(Instant),
+    /// Until something happens.
+    Forever,
+}
+
+/// What a [`Driver`] reports.
+pub enum Event {
+    /// A stream has input.
+    Received(u32, Lent),
+    /// A stream's input has ended, cleanly or not. No more follows.
+    Ended(u32, io::Result<()>),
+    /// A stream's batch is back.
+    Sent(u32, Sent),
+    /// A connect has finished. After a failure too, the slot must be released.
+    Connected(u32, io::Result<()>),
+    /// The driver is done with a stream. Dropping it closes it.
+    Released(u32, Stream),
+    /// A listener has a client, or has failed and stopped accepting.
+    Accepted(u64, io::Result<Stream>),
+    /// A watched descriptor is ready.
+    Ready(u64, Ready),
+}
+
+/// A batch on its way back from [`Driver::send`].
+pub struct Sent {
+    /// What is left of it.
+    pub batch: Box<Outgoing>,
+    /// How many bytes the kernel took.
+    pub result: io::Result<usize>,
+}
+
+/// A descriptor, and the readiness to report for it.
+#[derive(Clone)]
+pub struct Watch {
+    /// Kept open for as long as the kernel may use it.
+    pub source: Rc<dyn AsFd>,
+    /// With none, not even errors are reported.
+    pub interest: Interest,
+    /// When to report.
+    pub trigger: Trigger,
+}
+
+/// Received bytes in a buffer that goes back to the driver.
+pub struct Lent {
+    pub(crate) buffer: Vec<u8>,
+    pub(crate) id: u16,
+}
+
+impl From<Vec<u8>> for Lent {
+    fn from(buffer: Vec<u8>) -> Self {
+        Self { buffer, id: u16::MAX }
+    }
+}
+
+impl Deref for Lent {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.buffer
+    }
+}
+
+impl DerefMut for Lent {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer
+    }
+}
+
+/// The entry for `slot`, in a table that grows to hold it.
+pub(crate) fn entry<T: Default>(table: &mut Vec<T>, slot: u32) -> &mut T {
+    let index = slot as usize;
+    if index >= table.len() {
+        table.resize_with(index + 1, T::default);
+    }
+    &mut table[index]
+}

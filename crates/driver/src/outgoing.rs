@@ -1,0 +1,250 @@
+//! A queue of bytes to send.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::mem;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+/// Appending starts a new buffer past this size, so that a long queue is freed as it leaves.
+const SEAL_BYTES: usize = 128 * 1024;
+/// Below this size a copy is cheaper than one more piece in a gathered write.
+const COPY_BYTES: usize = 1024;
+
+/// Output in order: copied bytes, shared bytes, parts of files, and marks between them.
+#[derive(Default)]
+pub struct Outgoing {
+    /// Never starts with a mark, and holds no other empty chunk.
+    chunks: VecDeque<Chunk>,
+    chunk_bytes: usize,
+    /// Follows the chunks. Most batches are only this.
+    tail: Vec<u8>,
+    passed: Vec<u32>,
+}
+
+enum Chunk {
+    Owned(Vec<u8>, usize),
+    Shared(Bytes),
+    File(Arc<File>, Range<u64>),
+    Mark(u32),
+}
+
+/// A stretch of an [`Outgoing`].
+pub enum Piece<'a> {
+    /// Bytes in memory.
+    Bytes(&'a [u8]),
+    /// A range of a file.
+    File(&'a File, Range<u64>),
+}
+
+impl Chunk {
+    fn piece(&self) -> Option<Piece<'_>> {
+        match self {
+            Self::Owned(bytes, start) => Some(Piece::Bytes(&bytes[*start..])),
+            Self::Shared(bytes) => Some(Piece::Bytes(bytes)),
+            Self::File(file, range) => Some(Piece::File(file, range.clone())),
+            Self::Mark(_) => None,
+        }
+    }
+
+    fn len(&self) -> usize {
+        match self.piece() {
+            Some(Piece::Bytes(bytes)) => bytes.len(),
+            Some(Piece::File(_, range)) => (range.end - range.start) as usize,
+            None => 0,
+        }
+    }
+
+    fn advance(&mut self, count: usize) {
+        match self {
+            Self::Owned(_, start) => *start += count,
+            Self::Shared(bytes) => bytes::Buf::advance(bytes, count),
+            Self::File(_, range) => range.start += count as u64,
+            Self::Mark(_) => {}
+        }
+    }
+}
+
+impl Outgoing {
+    /// Bytes queued, those in files included.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.chunk_bytes + self.tail.len()
+    }
+
+    /// Whether no byte is queued.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The buffer at the end of the queue, to append to.
+    #[inline]
+    pub fn buffer(&mut self) -> &mut Vec<u8> {
+        if self.tail.len() >= SEAL_BYTES {
+            self.seal();
+        }
+        &mut self.tail
+    }
+
+    /// Appends bytes by reference, unless they are few.
+    #[inline]
+    pub fn push_shared(&mut self, bytes: &Bytes) {
+        if bytes.len() < COPY_BYTES {
+            self.buffer().extend_from_slice(bytes);
+        } else {
+            self.push(Chunk::Shared(bytes.clone()));
+        }
+    }
+
+    /// Appends a range of a file.
+    pub fn push_file(&mut self, file: Arc<File>, range: Range<u64>) {
+        if !range.is_empty() {
+            self.push(Chunk::File(file, range));
+        }
+    }
+
+    /// Appends a mark, which is [passed](Self::passed) once all bytes before it are gone.
+    pub fn push_mark(&mut self, mark: u32) {
+        if self.is_empty() {
+            self.passed.push(mark);
+        } else {
+            self.push(Chunk::Mark(mark));
+        }
+    }
+
+    /// The marks that have been passed, oldest first, for the caller to take.
+    #[inline]
+    pub fn passed(&mut self) -> &mut Vec<u32> {
+        &mut self.passed
+    }
+
+    /// Moves all of `other` to the end of this queue.
+    pub fn append(&mut self, other: &mut Self) {
+        for mark in other.passed.drain(..) {
+            self.push_mark(mark);
+        }
+        if !other.chunks.is_empty() {
+            self.seal();
+            self.chunks.append(&mut other.chunks);
+            self.chunk_bytes += mem::take(&mut other.chunk_bytes);
+        }
+        if other.tail.len() < 16 * COPY_BYTES {
+            self.buffer().append(&mut other.tail);
+        } else {
+            self.seal();
+            mem::swap(&mut self.tail, &mut other.tail);
+        }
+    }
+
+    /// The queue's contents from the front, none of them empty.
+    pub fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
+        let tail = (!self.tail.is_empty()).then(|| Piece::Bytes(&self.tail));
+        self.chunks.iter().filter_map(Chunk::piece).chain(tail)
+    }
+
+    /// The whole queue, if it is one buffer.
+    #[inline]
+    pub(crate) fn contiguous(&self) -> Option<&[u8]> {
+        self.chunks.is_empty().then_some(&self.tail)
+    }
+
+    /// Drops `count` bytes from the front.
+    #[inline]
+    pub fn advance(&mut self, count: usize) {
+        if self.chunks.is_empty() && count == self.tail.len() {
+            self.tail.clear();
+        } else {
+            self.advance_chunks(count);
+        }
+    }
+
+    fn advance_chunks(&mut self, mut count: usize) {
+        if count == self.len() {
+            count -= self.tail.len();
+            self.tail.clear();
+        } else if count > self.chunk_bytes {
+            self.seal();
+        }
+        self.chunk_bytes -= count;
+        while let Some(chunk) = self.chunks.front_mut() {
+            if chunk.len() > count {
+                return chunk.advance(count);
+            }
+            count -= chunk.len();
+            match self.chunks.pop_front() {
+                Some(Chunk::Mark(mark)) => self.passed.push(mark),
+                Some(Chunk::Owned(mut spent, _)) if self.tail.capacity() == 0 => {
+                    spent.clear();
+                    self.tail = spent;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Hands at most `limit` bytes of the first piece to `take`, and drops them. A file is read for it.
+    pub fn consume<T>(&mut self, limit: usize, take: impl FnOnce(&[u8]) -> T) -> io::Result<T> {
+        let mut read;
+        let bytes = match self.pieces().next() {
+            None => &[],
+            Some(Piece::Bytes(bytes)) => &bytes[..bytes.len().min(limit)],
+            Some(Piece::File(file, range)) => {
+                read = vec![0; limit.min((range.end - range.start) as usize)];
+                match file.read_at(&mut read, range.start)? {
+                    0 => return Err(file_shrank()),
+                    count => &read[..count],
+                }
+            }
+        };
+        let (count, taken) = (bytes.len(), take(bytes));
+        self.advance(count);
+        Ok(taken)
+    }
+
+    /// Empties the queue, and frees its memory if that is more than `keep_bytes`.
+    #[inline]
+    pub fn reset(&mut self, keep_bytes: usize) {
+        if self.tail.capacity() > keep_bytes || self.chunks.capacity() > 64 {
+            *self = Self::default();
+        }
+        self.chunks.clear();
+        self.chunk_bytes = 0;
+        self.tail.clear();
+        self.passed.clear();
+    }
+
+    /// The size of the buffer that an empty queue holds.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.tail.capacity()
+    }
+
+    fn push(&mut self, chunk: Chunk) {
+        self.seal();
+        self.chunk_bytes += chunk.len();
+        self.chunks.push_back(chunk);
+    }
+
+    fn seal(&mut self) {
+        if self.tail.is_empty() {
+            return;
+        }
+        self.chunk_bytes += self.tail.len();
+        // A few bytes must not pin a large buffer for as long as the peer is slow.
+        let sealed = if self.tail.len() < self.tail.capacity() / 4 {
+            self.tail.drain(..).collect()
+        } else {
+            mem::take(&mut self.tail)
+        };
+        self.chunks.push_back(Chunk::Owned(sealed, 0));
+    }
+}
+
+pub(crate) fn file_shrank() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "a file ended before the range being sent did")
+}

@@ -1,0 +1,198 @@
+//! The Reactor pattern: a driver that waits for readiness, then reads and writes.
+
+mod sources;
+mod streams;
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use crate::driver::RECEIVE_BYTES;
+use crate::wakeup::{Alarm, Bell};
+use crate::{
+    Address, Driver, Event, Interest, Lent, Outgoing, Poller, Ready, Sent, Stream, Trigger, Wait,
+    Watch, socket,
+};
+use sources::Source;
+use streams::Slot;
+
+// A token is a stream's slot, a source's id with this bit, or one of the two values below.
+const SOURCE: u64 = 1 << 56;
+const BELL: u64 = 1 << 57;
+const ALARM: u64 = BELL + 1;
+
+pub(crate) struct Readiness {
+    poller: Box<dyn Poller>,
+    name: &'static str,
+    /// How streams are registered.
+    trigger: Trigger,
+    streams: Vec<Slot>,
+    sources: HashMap<u64, Source>,
+    /// What the last wait found, and how far it has been handled.
+    batch: Vec<(u64, Ready)>,
+    cursor: usize,
+    /// Edge-triggered streams that may hold more input. Each gets one read a turn.
+    undrained: Vec<u32>,
+    /// Reported after the batch, so that nothing in the batch can concern a reused slot.
+    deferred: VecDeque<Event>,
+    buffer: Vec<u8>,
+    bell: Arc<Bell>,
+    alarm: Alarm,
+}
+
+impl Readiness {
+    pub(crate) fn new(mut poller: Box<dyn Poller>) -> io::Result<Self> {
+        let (bell, alarm) = (Bell::new()?, Alarm::new()?);
+        poller.add(bell.as_fd(), BELL, Interest::READ, Trigger::Level)?;
+        if let Some(timer) = alarm.descriptor() {
+            poller.add(timer, ALARM, Interest::READ, Trigger::Level)?;
+        }
+        Ok(Self {
+            name: poller.name(),
+            poller,
+            trigger: Trigger::Level,
+            streams: Vec::new(),
+            sources: HashMap::new(),
+            batch: Vec::new(),
+            cursor: 0,
+            undrained: Vec::new(),
+            deferred: VecDeque::new(),
+            buffer: Vec::with_capacity(RECEIVE_BYTES),
+            bell,
+            alarm,
+        })
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn edge_triggered(self, name: &'static str) -> Self {
+        Self { name, trigger: Trigger::Edge, ..self }
+    }
+
+    /// Has the entry being handled come up once more, for `ready`.
+    fn repeat(&mut self, ready: Ready) {
+        self.cursor -= 1;
+        self.batch[self.cursor].1 = ready;
+    }
+}
+
+/// Changes a registration. Hang-ups and errors fire whatever the interest, so a descriptor with
+/// none leaves the poller.
+fn register(
+    poller: &mut dyn Poller,
+    fd: BorrowedFd<'_>,
+    token: u64,
+    registered: &mut Interest,
+    wanted: Interest,
+    trigger: Trigger,
+) -> io::Result<()> {
+    match (registered.is_empty(), wanted.is_empty()) {
+        (true, true) => {}
+        (true, false) => poller.add(fd, token, wanted, trigger)?,
+        (false, false) => poller.modify(fd, token, wanted, trigger)?,
+        (false, true) => poller.remove(fd, token)?,
+    }
+    *registered = wanted;
+    Ok(())
+}
+
+impl Driver for Readiness {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn waker(&self) -> Waker {
+        self.bell.clone().into()
+    }
+
+    fn wait(&mut self, wait: Wait) -> io::Result<()> {
+        let is_idle = self.undrained.is_empty() && self.deferred.is_empty();
+        let timeout = if is_idle { self.alarm.timeout(wait)? } else { Some(Duration::ZERO) };
+        self.batch.clear();
+        self.cursor = 0;
+        match self.poller.wait(&mut self.batch, timeout) {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+            _ => self.add_undrained(),
+        }
+        Ok(())
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        while let Some(&(token, ready)) = self.batch.get(self.cursor) {
+            self.cursor += 1;
+            let event = match token {
+                ..SOURCE => self.stream_ready(token as u32, ready),
+                SOURCE..BELL => self.source_ready(token - SOURCE, ready),
+                BELL => {
+                    self.bell.silence();
+                    None
+                }
+                _ => {
+                    self.alarm.silence();
+                    None
+                }
+            };
+            if event.is_some() {
+                return event;
+            }
+        }
+        self.deferred.pop_front()
+    }
+
+    fn recycle(&mut self, input: Lent) {
+        self.buffer = input.buffer;
+    }
+
+    fn listen(&mut self, id: u64, listener: Stream) -> io::Result<()> {
+        self.add_listener(id, listener)
+    }
+
+    fn resume_accepting(&mut self, id: u64) {
+        if let Err(error) = self.register_source(id, Interest::READ) {
+            self.deferred.push_back(Event::Accepted(id, Err(error)));
+        }
+    }
+
+    fn attach(&mut self, slot: u32, stream: Stream) {
+        *crate::driver::entry(&mut self.streams, slot) = Slot::new(stream);
+    }
+
+    fn connect(&mut self, slot: u32, address: &Address) -> io::Result<()> {
+        self.attach(slot, socket::connect(address)?);
+        self.await_connect(slot);
+        Ok(())
+    }
+
+    fn set_reading(&mut self, slot: u32, reading: bool) {
+        self.switch_reading(slot, reading);
+    }
+
+    fn send(&mut self, slot: u32, batch: Box<Outgoing>) -> Option<Sent> {
+        self.write(slot, batch)
+    }
+
+    fn release(&mut self, slot: u32) {
+        self.release_stream(slot);
+    }
+
+    fn supports(&self, trigger: Trigger) -> bool {
+        trigger != Trigger::Edge || self.poller.supports_edge()
+    }
+
+    fn watch(&mut self, id: u64, watch: Watch) -> io::Result<()> {
+        self.set_watch(id, watch)
+    }
+
+    fn remove(&mut self, id: u64) {
+        // Closing the descriptor is all that is left to try if the poller refuses.
+        _ = self.register_source(id, Interest::empty());
+        self.sources.remove(&id);
+        self.deferred.retain(|event| !matches!(event, Event::Accepted(of, _) if *of == id));
+    }
+
+    fn socket(&self, slot: u32) -> Option<BorrowedFd<'_>> {
+        self.streams.get(slot as usize)?.socket()
+    }
+}

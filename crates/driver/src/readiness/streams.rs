@@ -1,0 +1,208 @@
+//! Reading and writing streams when they are ready.
+
+use std::io;
+use std::mem;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
+
+use super::{Readiness, register};
+use crate::driver::RECEIVE_BYTES;
+use crate::transmit::transmit;
+use crate::{Event, Interest, Lent, Outgoing, Ready, Sent, Stream, Trigger, socket};
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Default)]
+    struct State: u8 {
+        const UNIX = 1;
+        const CONNECTING = 2;
+        const READING = 4;
+        const ENDED = 8;
+        /// It is in the `undrained` list.
+        const UNDRAINED = 16;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Slot {
+    socket: Option<OwnedFd>,
+    state: State,
+    registered: Interest,
+    /// A batch that waits for room.
+    blocked: Option<Box<Outgoing>>,
+}
+
+impl Slot {
+    pub(super) fn new(stream: Stream) -> Self {
+        let (socket, is_unix) = stream.into_parts();
+        let state = if is_unix { State::UNIX } else { State::empty() };
+        Self { socket: Some(socket), state, ..Self::default() }
+    }
+
+    pub(super) fn socket(&self) -> Option<BorrowedFd<'_>> {
+        self.socket.as_ref().map(AsFd::as_fd)
+    }
+
+    fn wanted(&self) -> Interest {
+        let mut wanted = Interest::empty();
+        wanted.set(Interest::READ, self.state.contains(State::READING));
+        wanted
+            .set(Interest::WRITE, self.blocked.is_some() || self.state.contains(State::CONNECTING));
+        wanted
+    }
+}
+
+impl Readiness {
+    pub(super) fn stream_ready(&mut self, slot: u32, ready: Ready) -> Option<Event> {
+        let stream = self.streams.get_mut(slot as usize)?;
+        let wanted = stream.wanted();
+        // The poller hears of lost interest only now, so a short pause or block costs no call.
+        let useful = ready.within(wanted);
+        if useful != ready && self.trigger == Trigger::Level {
+            _ = self.register_stream(slot, wanted);
+        }
+        let stream = &mut self.streams[slot as usize];
+        let is_writable = wanted.contains(Interest::WRITE) && !(useful - Ready::READ).is_empty();
+        let is_readable = wanted.contains(Interest::READ)
+            && !(useful - Ready::WRITE).is_empty()
+            && !stream.state.contains(State::UNDRAINED);
+        if !is_writable {
+            return if is_readable { self.read(slot) } else { None };
+        }
+        let event = match stream.blocked.take() {
+            Some(batch) => self.write(slot, batch).map(|sent| Event::Sent(slot, sent)),
+            None => {
+                stream.state.remove(State::CONNECTING);
+                Some(Event::Connected(slot, socket::connect_result(stream.socket()?)))
+            }
+        };
+        if is_readable {
+            self.repeat(Ready::READ);
+        }
+        event
+    }
+
+    fn read(&mut self, slot: u32) -> Option<Event> {
+        let stream = &mut self.streams[slot as usize];
+        self.buffer.clear();
+        self.buffer.reserve(RECEIVE_BYTES);
+        let end = match rustix::net::recv(
+            stream.socket()?,
+            spare_capacity(&mut self.buffer),
+            RecvFlags::empty(),
+        ) {
+            Ok((0, _)) => Ok(()),
+            Ok(_) => {
+                // Not even a short read proves that no FIN or further data is waiting.
+                self.read_again(slot);
+                return Some(Event::Received(slot, Lent::from(mem::take(&mut self.buffer))));
+            }
+            Err(Errno::AGAIN) => return None,
+            Err(error) => Err(error.into()),
+        };
+        stream.state = (stream.state - State::READING) | State::ENDED;
+        Some(Event::Ended(slot, end))
+    }
+
+    /// Under edge triggering, reads in the next turn without waiting for an edge.
+    fn read_again(&mut self, slot: u32) {
+        let state = &mut self.streams[slot as usize].state;
+        if self.trigger == Trigger::Edge && !state.contains(State::UNDRAINED) {
+            state.insert(State::UNDRAINED);
+            self.undrained.push(slot);
+        }
+    }
+
+    /// Adds to the batch the undrained streams that the poller did not put there.
+    pub(super) fn add_undrained(&mut self) {
+        if self.undrained.is_empty() {
+            return;
+        }
+        for (token, ready) in &mut self.batch {
+            if let Some(stream) = self.streams.get_mut(*token as usize)
+                && stream.state.contains(State::UNDRAINED)
+            {
+                stream.state.remove(State::UNDRAINED);
+                ready.insert(Ready::READ);
+            }
+        }
+        for slot in self.undrained.drain(..) {
+            let state = &mut self.streams[slot as usize].state;
+            if state.contains(State::UNDRAINED) {
+                state.remove(State::UNDRAINED);
+                self.batch.push((slot.into(), Ready::READ));
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn write(&mut self, slot: u32, mut batch: Box<Outgoing>) -> Option<Sent> {
+        let stream = &mut self.streams[slot as usize];
+        let socket = stream.socket().expect("a batch was sent on a free slot");
+        match transmit(socket, &mut batch) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                stream.blocked = Some(batch);
+                let error = self.widen(slot).err()?;
+                Some(Sent {
+                    batch: self.streams[slot as usize].blocked.take()?,
+                    result: Err(error),
+                })
+            }
+            result => Some(Sent { batch, result }),
+        }
+    }
+
+    pub(super) fn switch_reading(&mut self, slot: u32, reading: bool) {
+        let stream = &mut self.streams[slot as usize];
+        let reading = reading && !stream.state.contains(State::ENDED);
+        stream.state.set(State::READING, reading);
+        if !reading {
+            return;
+        }
+        if stream.registered.contains(Interest::READ) {
+            // An edge may have gone by during the pause.
+            self.read_again(slot);
+        } else if let Err(error) = self.widen(slot) {
+            let state = &mut self.streams[slot as usize].state;
+            *state = (*state - State::READING) | State::ENDED;
+            self.deferred.push_back(Event::Ended(slot, Err(error)));
+        }
+    }
+
+    pub(super) fn await_connect(&mut self, slot: u32) {
+        self.streams[slot as usize].state.insert(State::CONNECTING);
+        if let Err(error) = self.widen(slot) {
+            self.deferred.push_back(Event::Connected(slot, Err(error)));
+        }
+    }
+
+    pub(super) fn release_stream(&mut self, slot: u32) {
+        // Closing alone would leave it registered while a forked child shares the socket.
+        _ = self.register_stream(slot, Interest::empty());
+        let stream = mem::take(&mut self.streams[slot as usize]);
+        if let Some(batch) = stream.blocked {
+            self.deferred.push_back(Event::Sent(slot, Sent { batch, result: Ok(0) }));
+        }
+        let socket = stream.socket.expect("a free slot was released");
+        let stream = Stream::from_parts(socket, stream.state.contains(State::UNIX));
+        self.deferred.push_back(Event::Released(slot, stream));
+    }
+
+    /// Registers what the stream wants and the poller does not yet report.
+    fn widen(&mut self, slot: u32) -> io::Result<()> {
+        let stream = &self.streams[slot as usize];
+        self.register_stream(slot, stream.registered | stream.wanted())
+    }
+
+    fn register_stream(&mut self, slot: u32, wanted: Interest) -> io::Result<()> {
+        match &mut self.streams[slot as usize] {
+            Slot { socket: Some(socket), registered, .. } if *registered != wanted => {
+                let socket = OwnedFd::as_fd(socket);
+                register(&mut *self.poller, socket, slot.into(), registered, wanted, self.trigger)
+            }
+            _ => Ok(()),
+        }
+    }
+}

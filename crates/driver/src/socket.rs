@@ -1,0 +1,249 @@
+//! Addresses, and the making of sockets.
+
+use std::any::Any;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fmt, fs, io, thread};
+
+use socket2::{SockAddr, SockRef, Socket, Type};
+
+/// Where a socket listens or connects.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Address {
+    /// An IPv4 or IPv6 address and a port.
+    Ip(SocketAddr),
+    /// The path of a Unix socket.
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// The IP address and port, unless this is a Unix socket.
+    pub fn ip(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Ip(address) => Some(*address),
+            Self::Unix(_) => None,
+        }
+    }
+
+    fn open(&self) -> io::Result<(Socket, SockAddr)> {
+        let address = match self {
+            Self::Ip(address) => SockAddr::from(*address),
+            Self::Unix(path) => SockAddr::unix(path)?,
+        };
+        let socket = Socket::new(address.domain(), Type::STREAM, None)?;
+        prepare(&socket, address.is_unix())?;
+        Ok((socket, address))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// A stream socket, connected or listening, while no driver has it.
+pub enum Stream {
+    /// A TCP socket.
+    Tcp(OwnedFd),
+    /// A Unix socket.
+    Unix(OwnedFd),
+    /// One that only a simulating driver understands.
+    Virtual(Box<dyn VirtualStream>),
+}
+
+/// What the loop needs to know of a simulated stream while no driver has it.
+pub trait VirtualStream: Any + Send {
+    /// See [`Stream::peer_addr`].
+    fn peer_addr(&self) -> Option<SocketAddr>;
+    /// See [`Stream::reset`].
+    fn reset(self: Box<Self>);
+}
+
+impl Stream {
+    /// The IP address of the peer.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Tcp(socket) => peer_addr(socket.as_fd()),
+            Self::Unix(_) => None,
+            Self::Virtual(stream) => stream.peer_addr(),
+        }
+    }
+
+    /// Closes with a reset, so that the peer cannot take a cut stream for a whole one.
+    pub fn reset(self) {
+        match self {
+            Self::Tcp(socket) => _ = SockRef::from(&socket).set_linger(Some(Duration::ZERO)),
+            Self::Unix(_) => {}
+            Self::Virtual(stream) => stream.reset(),
+        }
+    }
+
+    /// The socket, unless the stream is simulated.
+    pub fn socket(&self) -> Option<SockRef<'_>> {
+        match self {
+            Self::Tcp(socket) | Self::Unix(socket) => Some(socket.into()),
+            Self::Virtual(_) => None,
+        }
+    }
+
+    pub(crate) fn from_parts(socket: OwnedFd, is_unix: bool) -> Self {
+        if is_unix { Self::Unix(socket) } else { Self::Tcp(socket) }
+    }
+
+    pub(crate) fn into_parts(self) -> (OwnedFd, bool) {
+        match self {
+            Self::Tcp(socket) => (socket, false),
+            Self::Unix(socket) => (socket, true),
+            Self::Virtual(_) => panic!("a simulated stream was given to a real back end"),
+        }
+    }
+}
+
+/// Binds and listens, after `configure` has set its options. Returns the address that it got.
+///
+/// A Unix socket's file is replaced only if it is a socket that nobody listens on.
+pub fn listen(
+    address: &Address,
+    configure: impl FnOnce(&Socket) -> io::Result<()>,
+) -> io::Result<(Stream, Address)> {
+    let (socket, raw) = address.open()?;
+    if !raw.is_unix() {
+        socket.set_reuse_address(true)?;
+    }
+    configure(&socket)?;
+    // The kernel tears a dead process's io_uring down in the background, and its listeners with it.
+    let mut tries_left = 20;
+    while let Err(error) = socket.bind(&raw) {
+        if error.kind() != io::ErrorKind::AddrInUse || tries_left == 0 {
+            return Err(error);
+        }
+        tries_left -= 1;
+        match address {
+            Address::Unix(path) if is_stale(path)? => fs::remove_file(path)?,
+            _ => thread::sleep(Duration::from_millis(25)),
+        }
+    }
+    // The kernel cuts the backlog down to its own limit.
+    socket.listen(i32::MAX)?;
+    adopt(socket.into())
+}
+
+fn is_stale(path: &Path) -> io::Result<bool> {
+    if !fs::symlink_metadata(path)?.file_type().is_socket() {
+        return Err(io::Error::new(io::ErrorKind::AlreadyExists, "that file is not a socket"));
+    }
+    // A datagram socket cannot connect to a live stream listener, so that one sees no client.
+    let probe = std::os::unix::net::UnixDatagram::unbound()?.connect(path);
+    Ok(probe.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused))
+}
+
+/// Readies a stream socket that was made elsewhere for a driver. Returns its own address too.
+pub fn adopt(socket: OwnedFd) -> io::Result<(Stream, Address)> {
+    let socket = Socket::from(socket);
+    if socket.r#type()? != Type::STREAM {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "not a stream socket"));
+    }
+    let local = socket.local_addr()?;
+    socket.set_nonblocking(true)?;
+    let address = match local.as_socket() {
+        Some(address) => Address::Ip(address),
+        None => Address::Unix(local.as_pathname().unwrap_or(Path::new("")).into()),
+    };
+    Ok((Stream::from_parts(socket.into(), local.is_unix()), address))
+}
+
+/// Options that every socket gets. Accepted ones inherit them from their listener.
+fn prepare(socket: &Socket, is_unix: bool) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    #[cfg(target_vendor = "apple")]
+    socket.set_nosigpipe(true)?;
+    if is_unix { Ok(()) } else { socket.set_tcp_nodelay(true) }
+}
+
+/// Starts a connect, which has finished when the socket is writable.
+pub(crate) fn connect(address: &Address) -> io::Result<Stream> {
+    let (socket, address) = address.open()?;
+    match socket.connect(&address) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(Stream::from_parts(socket.into(), address.is_unix())),
+    }
+}
+
+pub(crate) fn connect_result(socket: BorrowedFd<'_>) -> io::Result<()> {
+    SockRef::from(&socket).take_error()?.map_or(Ok(()), Err)
+}
+
+pub(crate) fn accept(listener: &OwnedFd) -> io::Result<OwnedFd> {
+    #[cfg(target_os = "linux")]
+    let socket = SockRef::from(listener).accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?.0;
+    // The BSDs pass the listener's O_NONBLOCK on.
+    #[cfg(not(target_os = "linux"))]
+    let socket = SockRef::from(listener).accept()?.0;
+    Ok(socket.into())
+}
+
+/// Whether an error of `accept` is the pending client's rather than the listener's.
+pub(crate) fn concerns_one_client(error: &io::Error) -> bool {
+    use libc::{ECONNABORTED, ECONNRESET, EHOSTDOWN, EHOSTUNREACH, EINTR, ENETDOWN, ENETUNREACH};
+    const ERRORS: [i32; 9] = [
+        ECONNABORTED,
+        ECONNRESET,
+        EHOSTDOWN,
+        EHOSTUNREACH,
+        EINTR,
+        ENETDOWN,
+        ENETUNREACH,
+        libc::ENOPROTOOPT,
+        libc::EPROTO,
+    ];
+    error.raw_os_error().is_some_and(|code| ERRORS.contains(&code))
+}
+
+/// Unlike `getpeername`, SO_PEERNAME still answers after a reset.
+#[cfg(target_os = "linux")]
+pub(crate) fn peer_addr(socket: BorrowedFd<'_>) -> Option<SocketAddr> {
+    // The option refuses a buffer larger than the address, so the larger family goes first.
+    [size_of::<libc::sockaddr_in6>(), size_of::<libc::sockaddr_in>()].into_iter().find_map(|size| {
+        // SAFETY: the storage is larger than `size`, the most that the kernel writes, and on
+        // success it holds an address of the length that the kernel left in `length`.
+        let found = unsafe {
+            SockAddr::try_init(|storage, length| {
+                *length = size as libc::socklen_t;
+                let (fd, name) = (socket.as_raw_fd(), libc::SO_PEERNAME);
+                match libc::getsockopt(fd, libc::SOL_SOCKET, name, storage.cast(), length) {
+                    0 => Ok(()),
+                    _ => Err(io::Error::last_os_error()),
+                }
+            })
+        };
+        found.ok()?.1.as_socket()
+    })
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn peer_addr(socket: BorrowedFd<'_>) -> Option<SocketAddr> {
+    SockRef::from(&socket).peer_addr().ok()?.as_socket()
+}
+
+pub(crate) fn undelivered(socket: BorrowedFd<'_>) -> usize {
+    let mut count: libc::c_int = 0;
+    #[cfg(target_os = "linux")]
+    // SAFETY: SIOCOUTQ, which shares TIOCOUTQ's number, writes one int.
+    unsafe {
+        libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut count);
+    }
+    #[cfg(target_vendor = "apple")]
+    // SAFETY: SO_NWRITE writes at most `size` bytes, the size of `count`.
+    unsafe {
+        let (value, mut size) = ((&raw mut count).cast(), size_of::<libc::c_int>() as _);
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_NWRITE, value, &mut size);
+    }
+    count as usize
+}

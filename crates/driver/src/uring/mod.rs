@@ -1,0 +1,188 @@
+//! The Proactor pattern: a driver whose reads, writes and accepts the kernel carries out.
+
+mod buffers;
+mod ring;
+mod sources;
+mod streams;
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::mem::{self, ManuallyDrop};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::Arc;
+use std::task::Waker;
+
+use io_uring::{opcode, types::Fd};
+
+use crate::wakeup::{Alarm, Bell};
+use crate::{Address, Driver, Event, Lent, Outgoing, Sent, Stream, Trigger, Wait, Watch, socket};
+use buffers::Buffers;
+use ring::{Completion, Op, Ring};
+use sources::Source;
+use streams::Slot;
+
+pub(crate) struct Uring {
+    ring: Ring,
+    /// Dropped by hand, and only once the kernel is done with it.
+    buffers: ManuallyDrop<Buffers>,
+    streams: Vec<Slot>,
+    sources: HashMap<u64, Source>,
+    /// Streams whose receive found no buffer. Asking again at once would spin.
+    starved: VecDeque<u32>,
+    /// Reported after the completions.
+    deferred: VecDeque<Event>,
+    bell: Arc<Bell>,
+    alarm: Alarm,
+}
+
+impl Uring {
+    pub(crate) fn new(entries: u32, buffers: u16) -> io::Result<Self> {
+        let (ring, bell, alarm) = (Ring::new(entries)?, Bell::new()?, Alarm::new()?);
+        // SAFETY: `drop` frees the buffers only after the last completion.
+        let buffers = ManuallyDrop::new(unsafe { Buffers::new(&ring, buffers)? });
+        let mut uring = Self {
+            ring,
+            buffers,
+            streams: Vec::new(),
+            sources: HashMap::new(),
+            starved: VecDeque::new(),
+            deferred: VecDeque::new(),
+            bell,
+            alarm,
+        };
+        uring.poll_wakeup(Op::Bell);
+        uring.poll_wakeup(Op::Alarm);
+        // A sandbox may allow the set-up and still forbid this.
+        uring.ring.enter(false)?;
+        Ok(uring)
+    }
+
+    fn poll_wakeup(&mut self, op: Op) {
+        let fd = if op == Op::Bell { Some(self.bell.as_fd()) } else { self.alarm.descriptor() };
+        let fd = Fd(fd.expect("Linux has timerfd").as_raw_fd());
+        let poll = opcode::PollAdd::new(fd, libc::POLLIN as u32).multi(true);
+        // SAFETY: both descriptors outlive the drain in `drop`.
+        unsafe { self.ring.push(op, 0, poll.build()) };
+    }
+
+    #[inline]
+    fn complete(&mut self, completion: Completion) -> Option<Event> {
+        match completion.op {
+            Op::Receive => self.received(&completion),
+            Op::Send | Op::Writable => self.sent(&completion),
+            Op::Accept | Op::Poll => self.source_completed(&completion),
+            Op::Cancel => None,
+            op @ (Op::Bell | Op::Alarm) => {
+                // The poll is edge-triggered and an eventfd counts to 2⁶⁴, so the bell needs no read.
+                if op == Op::Alarm {
+                    self.alarm.silence();
+                }
+                if completion.is_last() {
+                    self.poll_wakeup(op);
+                }
+                None
+            }
+        }
+    }
+}
+
+impl Driver for Uring {
+    fn name(&self) -> &'static str {
+        "uring"
+    }
+
+    fn waker(&self) -> Waker {
+        self.bell.clone().into()
+    }
+
+    fn wait(&mut self, wait: Wait) -> io::Result<()> {
+        if !self.starved.is_empty() {
+            self.feed_starved();
+        }
+        let is_idle = self.starved.is_empty() && self.deferred.is_empty();
+        let sleep = is_idle && self.alarm.timeout(wait)?.is_none();
+        self.ring.enter(sleep)
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        while let Some(completion) = self.ring.pop() {
+            if let Some(event) = self.complete(completion) {
+                return Some(event);
+            }
+        }
+        self.deferred.pop_front()
+    }
+
+    fn recycle(&mut self, input: Lent) {
+        self.buffers.give_back(input);
+    }
+
+    fn listen(&mut self, id: u64, listener: Stream) -> io::Result<()> {
+        self.add_listener(id, listener);
+        Ok(())
+    }
+
+    fn resume_accepting(&mut self, id: u64) {
+        self.want_source(id);
+    }
+
+    fn attach(&mut self, slot: u32, stream: Stream) {
+        let entry = crate::driver::entry(&mut self.streams, slot);
+        // Replacing a live slot would free memory that the kernel still reads.
+        assert!(entry.socket().is_none(), "a slot was reused before its release");
+        *entry = Slot::new(stream);
+    }
+
+    fn connect(&mut self, slot: u32, address: &Address) -> io::Result<()> {
+        self.attach(slot, socket::connect(address)?);
+        self.await_writable(slot);
+        Ok(())
+    }
+
+    fn set_reading(&mut self, slot: u32, reading: bool) {
+        self.switch_reading(slot, reading);
+    }
+
+    fn send(&mut self, slot: u32, batch: Box<Outgoing>) -> Option<Sent> {
+        self.write(slot, batch)
+    }
+
+    fn release(&mut self, slot: u32) {
+        self.release_stream(slot);
+    }
+
+    fn supports(&self, _: Trigger) -> bool {
+        true
+    }
+
+    fn watch(&mut self, id: u64, watch: Watch) -> io::Result<()> {
+        self.set_watch(id, watch);
+        Ok(())
+    }
+
+    fn remove(&mut self, id: u64) {
+        self.remove_source(id);
+    }
+
+    fn socket(&self, slot: u32) -> Option<BorrowedFd<'_>> {
+        self.streams.get(slot as usize)?.socket()
+    }
+}
+
+impl Drop for Uring {
+    /// Closing the ring would cancel its requests only some time later, in the background.
+    fn drop(&mut self) {
+        self.ring.cancel_all();
+        while !self.ring.is_idle() {
+            if let Err(error) = self.ring.enter(true) {
+                log::error!("cannot drain an io_uring, so its buffers are leaked: {error}");
+                return mem::forget(mem::take(&mut self.streams));
+            }
+            while let Some(completion) = self.ring.pop() {
+                drop(sources::accepted_socket(&completion));
+            }
+        }
+        // SAFETY: no request is outstanding, and the field is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.buffers) };
+    }
+}

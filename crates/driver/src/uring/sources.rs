@@ -1,0 +1,146 @@
+//! Listeners and watched descriptors on the ring.
+
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+
+use io_uring::{opcode, types::Fd};
+
+use super::Uring;
+use super::ring::{Completion, Op};
+use crate::{Event, Ready, Stream, Trigger, Watch, socket};
+
+/// It stays in the table, and its descriptor open, while the kernel holds its one request.
+pub(super) struct Source {
+    kind: Kind,
+    is_wanted: bool,
+    is_submitted: bool,
+    /// The request that the kernel holds is being cancelled, and what it reports is out of date.
+    is_outdated: bool,
+    is_removed: bool,
+}
+
+enum Kind {
+    Listener { socket: OwnedFd, is_unix: bool },
+    Watch(Watch),
+}
+
+impl Source {
+    fn new(kind: Kind) -> Self {
+        Self { kind, is_wanted: false, is_submitted: false, is_outdated: false, is_removed: false }
+    }
+
+    fn op(&self) -> Op {
+        match self.kind {
+            Kind::Listener { .. } => Op::Accept,
+            Kind::Watch(_) => Op::Poll,
+        }
+    }
+}
+
+/// The client that a completion carries, if any. Call it once a completion.
+pub(super) fn accepted_socket(completion: &Completion) -> Option<OwnedFd> {
+    // SAFETY: a successful accept yields a new descriptor that nothing else owns.
+    (completion.op == Op::Accept && completion.result >= 0)
+        .then(|| unsafe { OwnedFd::from_raw_fd(completion.result) })
+}
+
+impl Uring {
+    pub(super) fn add_listener(&mut self, id: u64, listener: Stream) {
+        let (socket, is_unix) = listener.into_parts();
+        assert!(!self.sources.contains_key(&id), "an id was reused");
+        self.sources.insert(id, Source::new(Kind::Listener { socket, is_unix }));
+        self.want_source(id);
+    }
+
+    pub(super) fn set_watch(&mut self, id: u64, watch: Watch) {
+        let (interest, trigger) = (watch.interest, watch.trigger);
+        let source = self.sources.entry(id).or_insert_with(|| Source::new(Kind::Watch(watch)));
+        if let Kind::Watch(watch) = &mut source.kind {
+            (watch.interest, watch.trigger) = (interest, trigger);
+        }
+        self.cancel_source(id);
+        if !interest.is_empty() {
+            self.want_source(id);
+        }
+    }
+
+    pub(super) fn remove_source(&mut self, id: u64) {
+        self.cancel_source(id);
+        match self.sources.get_mut(&id) {
+            Some(source) if source.is_submitted => source.is_removed = true,
+            _ => _ = self.sources.remove(&id),
+        }
+    }
+
+    fn cancel_source(&mut self, id: u64) {
+        let Some(source) = self.sources.get_mut(&id) else {
+            return;
+        };
+        source.is_wanted = false;
+        if source.is_submitted && !source.is_outdated {
+            source.is_outdated = true;
+            self.ring.cancel(source.op(), id);
+        }
+    }
+
+    pub(super) fn want_source(&mut self, id: u64) {
+        let Some(source) = self.sources.get_mut(&id) else {
+            return;
+        };
+        source.is_wanted = true;
+        if source.is_submitted {
+            return;
+        }
+        source.is_submitted = true;
+        let entry = match &source.kind {
+            Kind::Listener { socket, .. } => opcode::AcceptMulti::new(Fd(socket.as_raw_fd()))
+                .flags(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
+                .build(),
+            // A multishot poll triggers on edges; a single one, asked for again, on the level.
+            Kind::Watch(watch) => opcode::PollAdd::new(
+                Fd(watch.source.as_fd().as_raw_fd()),
+                watch.interest.to_poll() as u32,
+            )
+            .multi(watch.trigger == Trigger::Edge)
+            .build(),
+        };
+        // SAFETY: the source keeps its descriptor open while `is_submitted`, and no memory is named.
+        unsafe { self.ring.push(source.op(), id, entry) };
+    }
+
+    pub(super) fn source_completed(&mut self, completion: &Completion) -> Option<Event> {
+        let (id, client) = (completion.key, accepted_socket(completion));
+        let source = self.sources.get_mut(&id)?;
+        let event = match (&source.kind, client) {
+            _ if source.is_outdated || completion.result == -libc::ECANCELED => None,
+            (Kind::Listener { is_unix, .. }, Some(client)) => {
+                Some(Event::Accepted(id, Ok(Stream::from_parts(client, *is_unix))))
+            }
+            (Kind::Listener { .. }, None) if socket::concerns_one_client(&completion.error()) => {
+                None
+            }
+            (Kind::Listener { .. }, None) => {
+                source.is_wanted = false;
+                Some(Event::Accepted(id, Err(completion.error())))
+            }
+            (Kind::Watch(watch), _) => {
+                let ready = if completion.result < 0 {
+                    Ready::ERROR
+                } else {
+                    Ready::from_poll(completion.result as i16)
+                };
+                let ready = ready.within(watch.interest);
+                source.is_wanted = watch.trigger != Trigger::OneShot || ready.is_empty();
+                (!ready.is_empty()).then_some(Event::Ready(id, ready))
+            }
+        };
+        if completion.is_last() {
+            (source.is_submitted, source.is_outdated) = (false, false);
+            if source.is_removed {
+                self.sources.remove(&id);
+            } else if source.is_wanted {
+                self.want_source(id);
+            }
+        }
+        event
+    }
+}
