@@ -1,3 +1,63 @@
-//! The `spheromak` command.
+//! The `spheromak` command: small servers built on the library's public API.
 
-fn main() {}
+mod echo;
+mod options;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+use clap::error::ErrorKind;
+
+/// Small, fast servers built on the spheromak network framework.
+#[derive(Parser)]
+#[command(name = "spheromak", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    options: options::Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Send back whatever arrives (port 7000)
+    Echo(echo::Args),
+}
+
+fn main() -> ExitCode {
+    let Cli { command, options } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse(&error),
+    };
+    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("info"))
+        .format(|out, record| match record.level() {
+            log::Level::Info => writeln!(out, "spheromak: {}", record.args()),
+            level => {
+                writeln!(out, "spheromak: {}: {}", level.as_str().to_lowercase(), record.args())
+            }
+        })
+        .init();
+    let result = match command {
+        Command::Echo(args) => echo::run(args, &options),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("spheromak: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// Reports a bad command line in one line.
+fn refuse(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.to_string();
+    let cause: Vec<_> = text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
+    eprintln!("spheromak: {} (see --help)", cause.join(" ").trim_start_matches("error: "));
+    ExitCode::from(2)
+}

@@ -20,13 +20,8 @@ fn encode<C: Codec>(payload: &[u8]) -> Result<Vec<u8>, String> {
     let mut out = b"earlier".to_vec();
     let result = C::encode(Message::new(payload), &mut out);
     let added = out.strip_prefix(b"earlier").unwrap();
-    assert!(
-        result.is_ok() || added.is_empty(),
-        "a refused message left bytes behind"
-    );
-    result
-        .map(|()| added.to_vec())
-        .map_err(|error| error.to_string())
+    assert!(result.is_ok() || added.is_empty(), "a refused message left bytes behind");
+    result.map(|()| added.to_vec()).map_err(|error| error.to_string())
 }
 
 fn decode<C>(codec: impl Fn() -> C, input: &[u8]) -> Outcome<Vec<u8>>
@@ -45,10 +40,7 @@ where
     let mut random = fastrand::Rng::with_seed(1);
     let sizes = [0, 1, LIMIT, 0, 127, 128, random.usize(..LIMIT), LIMIT];
     let payloads = sizes.map(|size| Vec::from_iter((0..size).map(|_| random.u8(b'b'..=b'z'))));
-    let mut wire = payloads
-        .each_ref()
-        .map(|payload| encode::<C>(payload).unwrap())
-        .concat();
+    let mut wire = payloads.each_ref().map(|payload| encode::<C>(payload).unwrap()).concat();
     let outcome = decode(|| with_limit(LIMIT), &wire);
     assert_eq!(outcome.frames, payloads);
     assert_eq!(outcome.ending, Ending::Clean);
@@ -87,10 +79,7 @@ fn a_message_too_long_for_its_prefix_is_refused() {
 
 #[test]
 fn an_oversized_frame_is_refused_on_its_prefix_alone() {
-    let refusal = format!(
-        "a frame of {} bytes is over the limit of 16777216",
-        u64::MAX
-    );
+    let refusal = format!("a frame of {} bytes is over the limit of 16777216", u64::MAX);
     let outcome = decode(LengthPrefixed::<U64Be>::default, &[0xff; 8]);
     assert_eq!(outcome.ending, Ending::error(&refusal));
     let largest_varint = [&[0xff; 9][..], &[1]].concat();
@@ -101,10 +90,7 @@ fn an_oversized_frame_is_refused_on_its_prefix_alone() {
 #[test]
 fn an_endless_varint_is_refused() {
     let outcome = decode(LengthPrefixed::<Varint>::default, &[0x80; 11]);
-    assert_eq!(
-        outcome.ending,
-        Ending::error("a varint prefix overflows 64 bits")
-    );
+    assert_eq!(outcome.ending, Ending::error("a varint prefix overflows 64 bits"));
 }
 
 #[test]
@@ -130,10 +116,7 @@ fn a_message_that_would_be_cut_at_a_delimiter_is_refused() {
 #[test]
 fn input_with_no_end_in_sight_is_refused() {
     let refusal = Ending::error("a frame is longer than 8 bytes");
-    assert_eq!(
-        decode(|| Delimited::<CrLf>::with_limit(8), &[b'x'; 10]).ending,
-        refusal
-    );
+    assert_eq!(decode(|| Delimited::<CrLf>::with_limit(8), &[b'x'; 10]).ending, refusal);
     let refusal = Ending::error("a line is longer than 8 bytes");
     assert_eq!(decode(|| Lines::with_limit(8), &[b'x'; 9]).ending, refusal);
 }
@@ -167,10 +150,7 @@ fn lines_round_trip_up_to_the_limit() {
 #[test]
 fn lines_end_in_lf_crlf_or_eof_even_at_the_limit() {
     let outcome = decode(|| Lines::with_limit(4), "abcd\r\n\r\néé\nlast".as_bytes());
-    assert_eq!(
-        outcome.frames,
-        ["abcd", "", "éé", "last"].map(str::as_bytes)
-    );
+    assert_eq!(outcome.frames, ["abcd", "", "éé", "last"].map(str::as_bytes));
     assert_eq!(outcome.ending, Ending::Clean);
 }
 
@@ -189,8 +169,5 @@ fn a_long_frame_that_trickles_in_is_searched_once() {
     let lines = drive(Lines::with_limit(SIZE), wire.chunks(32), |line| line.len());
     assert_eq!(lines.frames, [SIZE]);
     let codec = Delimited::<CrLf>::with_limit(SIZE);
-    assert_eq!(
-        drive(codec, wire.chunks(32), |frame| frame.len()).frames,
-        [SIZE]
-    );
+    assert_eq!(drive(codec, wire.chunks(32), |frame| frame.len()).frames, [SIZE]);
 }

@@ -66,10 +66,7 @@ fn arrays_and_inline_commands_mix_and_blanks_are_skipped() {
 fn inline_commands_are_unquoted_as_redis_does() {
     for (line, words) in [
         (r#"a "b c" '' d"e f""#, "a|b c||de f"),
-        (
-            r#"a "\x41\xZZ\q\a\b\n\r\t\\\"""#,
-            r#"a|AxZZq\x07\x08\n\r\t\\\""#,
-        ),
+        (r#"a "\x41\xZZ\q\a\b\n\r\t\\\"""#, r#"a|AxZZq\x07\x08\n\r\t\\\""#),
         (r#"a 'b\'c\n"'"#, r#"a|b\'c\\n\""#),
         (r"a b\n", r"a|b\\n"),
     ] {
@@ -113,24 +110,16 @@ fn malformed_commands_get_an_error_reply_behind_the_good_ones() {
 fn a_command_cut_short_is_not_run() {
     for input in ["DEL user:1", "*2\r\n$3\r\nDEL\r\n$6\r\nuser:1"] {
         let outcome = commands(input.as_bytes());
-        assert_eq!(
-            (outcome.frames.len(), outcome.ending),
-            (0, Ending::Incomplete)
-        );
+        assert_eq!((outcome.frames.len(), outcome.ending), (0, Ending::Incomplete));
     }
 }
 
 #[test]
 fn a_command_may_fill_its_limit_and_no_more() {
-    let wire = written(Protocol::Resp2, |out| {
-        _ = out.command(&["ECHO", &"x".repeat(100)])
-    });
+    let wire = written(Protocol::Resp2, |out| _ = out.command(&["ECHO", &"x".repeat(100)]));
     let within = |limit| every_way(|| Commands::with_limit(limit), &wire.repeat(2), show);
     assert_eq!(within(wire.len()).frames.len(), 2);
-    assert_eq!(
-        within(wire.len() - 1).ending,
-        protocol_error("invalid bulk length")
-    );
+    assert_eq!(within(wire.len() - 1).ending, protocol_error("invalid bulk length"));
 
     let line = "x".repeat(64 * 1024);
     assert_eq!(commands(format!("{line}\r\n").as_bytes()).frames, [&*line]);
@@ -159,15 +148,8 @@ fn integers_are_read_as_strictly_as_redis_does() {
     for value in [0, 7, -7, i64::MAX, i64::MIN] {
         assert_eq!(parse_integer(value.to_string().as_bytes()), Some(value));
     }
-    let too_large = [
-        "9223372036854775808",
-        "-9223372036854775809",
-        "18446744073709551617",
-    ];
-    for text in ["", "-", "-0", "01", "+1", " 1", "1 ", "1.0"]
-        .into_iter()
-        .chain(too_large)
-    {
+    let too_large = ["9223372036854775808", "-9223372036854775809", "18446744073709551617"];
+    for text in ["", "-", "-0", "01", "+1", " 1", "1 ", "1.0"].into_iter().chain(too_large) {
         assert_eq!(parse_integer(text.as_bytes()), None, "{text:?}");
     }
 }
@@ -182,19 +164,10 @@ fn every_type_of_reply_is_decoded() {
         ("$2\r\n\r\n\r\n", r"$\r\n"),
         ("*3\r\n$-1\r\n*-1\r\n_\r\n", "[Null Null Null]"),
         ("#t\r\n", "Boolean(true)"),
-        (
-            "~3\r\n,1.5e3\r\n,-inf\r\n,nan\r\n",
-            "set[Double(1500.0) Double(-inf) Double(NaN)]",
-        ),
-        (
-            "(-98765432109876543210\r\n",
-            r#"BigNumber("-98765432109876543210")"#,
-        ),
+        ("~3\r\n,1.5e3\r\n,-inf\r\n,nan\r\n", "set[Double(1500.0) Double(-inf) Double(NaN)]"),
+        ("(-98765432109876543210\r\n", r#"BigNumber("-98765432109876543210")"#),
         ("=6\r\ntxt:hi\r\n", "txt=hi"),
-        (
-            "%2\r\n+a\r\n*2\r\n*0\r\n*1\r\n+b\r\n+c\r\n%0\r\n",
-            "map[+a [[] [+b]] +c map[]]",
-        ),
+        ("%2\r\n+a\r\n*2\r\n*0\r\n*1\r\n+b\r\n+c\r\n%0\r\n", "map[+a [[] [+b]] +c map[]]"),
         (">2\r\n+a\r\n+b\r\n", "push[+a +b]"),
         ("|1\r\n+key\r\n*1\r\n:1\r\n+described\r\n", "+described"),
         ("*2\r\n|1\r\n+ttl\r\n:1\r\n+a\r\n|0\r\n+b\r\n", "[+a +b]"),
@@ -221,11 +194,7 @@ fn malformed_replies_are_errors() {
         ("$9223372036854775807\r\n", "too big reply"),
         ("|9223372036854775807\r\n", "too big reply"),
     ] {
-        assert_eq!(
-            replies(input.as_bytes()).ending,
-            protocol_error(what),
-            "{input:?}"
-        );
+        assert_eq!(replies(input.as_bytes()).ending, protocol_error(what), "{input:?}");
     }
 }
 
@@ -239,28 +208,18 @@ fn a_reply_may_fill_its_limits_and_no_more() {
     assert_eq!(line(64 * 1024), Ending::Clean);
     assert_eq!(line(64 * 1024 + 1), protocol_error("too big line"));
 
-    for wire in [
-        &b"*2\r\n:1\r\n$3\r\nabc\r\n"[..],
-        b"*2\r\n$3\r\nabc\r\n:1\r\n",
-    ] {
+    for wire in [&b"*2\r\n:1\r\n$3\r\nabc\r\n"[..], b"*2\r\n$3\r\nabc\r\n:1\r\n"] {
         let within = |limit| every_way(|| Replies::with_limit(limit), &wire.repeat(2), show_value);
         assert_eq!(within(wire.len()).ending, Ending::Clean);
-        assert_eq!(
-            within(wire.len() - 1).ending,
-            protocol_error("too big reply")
-        );
+        assert_eq!(within(wire.len() - 1).ending, protocol_error("too big reply"));
     }
 }
 
 /// Checking from the start on each arrival would take many minutes.
 #[test]
 fn a_long_array_that_trickles_in_is_checked_once() {
-    let wire = written(Protocol::Resp2, |out| {
-        _ = out.command(&vec!["word"; 200_000])
-    });
-    let outcome = drive(Commands::default(), wire.chunks(7), |command| {
-        command.arguments().count()
-    });
+    let wire = written(Protocol::Resp2, |out| _ = out.command(&vec!["word"; 200_000]));
+    let outcome = drive(Commands::default(), wire.chunks(7), |command| command.arguments().count());
     assert_eq!(outcome.frames, [199_999]);
     let outcome = drive(Replies::default(), wire.chunks(7), |reply| match reply {
         Value::Array(values) => values.count(),
@@ -281,29 +240,16 @@ fn damaged_input_gives_the_same_outcome_however_it_is_split() {
         input
     };
     for _ in 0..300 {
-        commands(&damage(
-            b"*2\r\n$3\r\nGET\r\n$10\r\n0123456789\r\nSET \"a\\x41\" 'b'\r\n*0\r\n",
-        ));
-        replies(&damage(
-            b"%1\r\n+a\r\n*2\r\n$2\r\nab\r\n|1\r\n:1\r\n,2\r\n=5\r\ntxt:a\r\n_\r\n",
-        ));
+        commands(&damage(b"*2\r\n$3\r\nGET\r\n$10\r\n0123456789\r\nSET \"a\\x41\" 'b'\r\n*0\r\n"));
+        replies(&damage(b"%1\r\n+a\r\n*2\r\n$2\r\nab\r\n|1\r\n:1\r\n,2\r\n=5\r\ntxt:a\r\n_\r\n"));
     }
 }
 
 #[test]
 fn resp3_types_are_written_as_their_resp2_stand_ins() {
     let write = |out: &mut Writer<'_>| {
-        out.push(2)
-            .map(1)
-            .null()
-            .null_array()
-            .set(6)
-            .boolean(true)
-            .double(2.0);
-        out.double(f64::NAN)
-            .double(1e300)
-            .big_number("12")
-            .verbatim("hi");
+        out.push(2).map(1).null().null_array().set(6).boolean(true).double(2.0);
+        out.double(f64::NAN).double(1e300).big_number("12").verbatim("hi");
     };
     assert_eq!(
         written(Protocol::Resp3, write),
@@ -325,24 +271,16 @@ fn integers_of_every_length_are_written() {
 
 #[test]
 fn text_cannot_break_out_of_its_line() {
-    let wire = written(Protocol::Resp2, |out| {
-        _ = out.simple("a\r\n+b").error("ERR c\nd")
-    });
+    let wire = written(Protocol::Resp2, |out| _ = out.simple("a\r\n+b").error("ERR c\nd"));
     assert_eq!(wire, b"+a  +b\r\n-ERR c d\r\n");
 }
 
 #[test]
 fn published_messages_are_framed_and_direct_ones_are_not() {
-    let published = Message {
-        topic: Some(b"news"),
-        payload: b"hi",
-    };
+    let published = Message { topic: Some(b"news"), payload: b"hi" };
     let mut out = Vec::new();
     Commands::encode(published, &mut out).unwrap();
     Protocol::Resp3.encoder()(published, &mut out).unwrap();
     Commands::encode(Message::new(b"+OK\r\n"), &mut out).unwrap();
-    assert_eq!(
-        replies(&out).frames,
-        ["[$message $news $hi]", "push[$message $news $hi]", "+OK"]
-    );
+    assert_eq!(replies(&out).frames, ["[$message $news $hi]", "push[$message $news $hi]", "+OK"]);
 }

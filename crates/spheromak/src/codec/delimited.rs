@@ -53,11 +53,7 @@ pub struct Delimited<D> {
 impl<D: Delimiter> Delimited<D> {
     /// Frames of at most `limit` bytes, not counting the delimiter. The default is 64 KiB.
     pub fn with_limit(limit: usize) -> Self {
-        Self {
-            limit,
-            searched: 0,
-            delimiter: PhantomData,
-        }
+        Self { limit, searched: 0, delimiter: PhantomData }
     }
 
     #[inline]

@@ -55,7 +55,7 @@ impl<const WIDTH: usize, const BIG_ENDIAN: bool> Prefix for Unsigned<WIDTH, BIG_
     fn write(length: u64, out: &mut Vec<u8>) -> Result<()> {
         if length > Self::LARGEST {
             return Err(
-                format!("a message of {length} bytes overflows a {WIDTH}-byte prefix").into(),
+                format!("a message of {length} bytes overflows a {WIDTH}-byte prefix").into()
             );
         }
         match BIG_ENDIAN {
@@ -110,10 +110,7 @@ impl<P: Prefix> LengthPrefixed<P> {
     /// Payloads of at most `limit` bytes. The default is 16 MiB. A longer one is refused as soon
     /// as its prefix arrives.
     pub fn with_limit(limit: usize) -> Self {
-        Self {
-            limit,
-            prefix: PhantomData,
-        }
+        Self { limit, prefix: PhantomData }
     }
 }
 

@@ -28,10 +28,7 @@ impl Lines {
     fn frame<'a>(&mut self, line: &'a [u8], used: usize) -> Result<Decoded<&'a str>> {
         self.searched = 0;
         let text = simdutf8::basic::from_utf8(self.without_ending(line)?);
-        Ok(Decoded::Frame(
-            text.map_err(|_| "a line is not UTF-8")?,
-            used,
-        ))
+        Ok(Decoded::Frame(text.map_err(|_| "a line is not UTF-8")?, used))
     }
 }
 

@@ -39,10 +39,7 @@ pub struct Message<'a> {
 impl<'a> Message<'a> {
     /// A message that was sent directly, not published.
     pub fn new(payload: &'a [u8]) -> Self {
-        Self {
-            topic: None,
-            payload,
-        }
+        Self { topic: None, payload }
     }
 }
 

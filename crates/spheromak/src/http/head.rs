@@ -168,18 +168,13 @@ impl Seen {
         if !self.coded {
             Ok(Some(self.length.unwrap_or(0)))
         } else if self.length.is_some() {
-            Err(Refusal::malformed(
-                "Content-Length and Transfer-Encoding exclude each other",
-            ))
+            Err(Refusal::malformed("Content-Length and Transfer-Encoding exclude each other"))
         } else if version == Version::Http10 {
             Err(Refusal::malformed("HTTP/1.0 has no Transfer-Encoding"))
         } else if !self.chunked {
             Err(Self::NOT_CHUNKED)
         } else if self.other_coding {
-            Err(Refusal::new(
-                501,
-                "chunked is the only transfer coding here",
-            ))
+            Err(Refusal::new(501, "chunked is the only transfer coding here"))
         } else {
             Ok(None)
         }

@@ -94,16 +94,10 @@ impl Parser {
         let has_room = allowed.len() < self.max_head;
         // A head is parsed when it begins and when it ends, however many reads lie between.
         let is_unfinished = self.searched > 0 && has_room && !self.finds_blank_line(allowed);
-        let parsed = if is_unfinished {
-            None
-        } else {
-            head::parse(allowed)?
-        };
+        let parsed = if is_unfinished { None } else { head::parse(allowed)? };
         let Some((mut request, end)) = parsed else {
             self.searched = allowed.len();
-            return has_room
-                .then_some(Decoded::Incomplete)
-                .ok_or(Refusal::HEAD_TOO_LARGE);
+            return has_room.then_some(Decoded::Incomplete).ok_or(Refusal::HEAD_TOO_LARGE);
         };
         self.searched = 0;
         self.expecting = match request.length {
@@ -173,9 +167,7 @@ impl Parser {
         let size = line.split(|&byte| byte == b';').next().unwrap_or(line);
         self.expecting = match syntax::number(size.trim_ascii_end(), 16) {
             None | Some(u64::MAX) => return Err(MALFORMED),
-            Some(0) => Expecting::Trailer {
-                room: self.max_head,
-            },
+            Some(0) => Expecting::Trailer { room: self.max_head },
             Some(left) => Expecting::Chunk { left },
         };
         Ok(Decoded::Skip(line.len() + 2))

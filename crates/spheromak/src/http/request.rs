@@ -95,9 +95,7 @@ impl<'a> Request<'a> {
         self.field_lines().filter_map(move |line| {
             let (start, rest) = line.split_at_checked(name.len())?;
             let value = rest.strip_prefix(b":")?;
-            start
-                .eq_ignore_ascii_case(name.as_bytes())
-                .then(|| value.trim_ascii())
+            start.eq_ignore_ascii_case(name.as_bytes()).then(|| value.trim_ascii())
         })
     }
 
@@ -108,8 +106,7 @@ impl<'a> Request<'a> {
 
     /// Whether [`header_list`](Self::header_list) has `token`, in any letter case.
     pub fn has_token(&self, name: &str, token: &str) -> bool {
-        self.header_list(name)
-            .any(|element| element.eq_ignore_ascii_case(token.as_bytes()))
+        self.header_list(name).any(|element| element.eq_ignore_ascii_case(token.as_bytes()))
     }
 
     /// Every header's name and value, in the order and the letter case in which they were sent.

@@ -33,17 +33,13 @@ pub fn is_authority(text: &[u8]) -> bool {
 #[inline]
 pub fn is_field_value(text: &[u8]) -> bool {
     // Without an early exit the loop is vectorised.
-    text.iter().fold(true, |valid, &byte| {
-        valid & (!byte.is_ascii_control() | (byte == b'\t'))
-    })
+    text.iter().fold(true, |valid, &byte| valid & (!byte.is_ascii_control() | (byte == b'\t')))
 }
 
 /// The non-empty elements of a comma-separated list.
 #[inline]
 pub fn elements(list: &[u8]) -> impl Iterator<Item = &[u8]> {
-    list.split(|&byte| byte == b',')
-        .map(<[u8]>::trim_ascii)
-        .filter(|element| !element.is_empty())
+    list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|element| !element.is_empty())
 }
 
 /// A number written with digits alone. One that is too large comes out as `u64::MAX`.
@@ -51,10 +47,7 @@ pub fn number(digits: &[u8], radix: u32) -> Option<u64> {
     digits.first()?;
     digits.iter().try_fold(0_u64, |sum, &byte| {
         let digit = char::from(byte).to_digit(radix)?;
-        Some(
-            sum.saturating_mul(radix.into())
-                .saturating_add(digit.into()),
-        )
+        Some(sum.saturating_mul(radix.into()).saturating_add(digit.into()))
     })
 }
 

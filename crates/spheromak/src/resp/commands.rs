@@ -29,11 +29,7 @@ impl Commands {
     /// Arrays of at most `limit` bytes, framing included. The default is 512 MiB. An inline
     /// command may have 64 KiB.
     pub fn with_limit(limit: usize) -> Self {
-        Self {
-            limit,
-            checked: (0, 0),
-            inline: None,
-        }
+        Self { limit, checked: (0, 0), inline: None }
     }
 
     #[inline]
@@ -79,11 +75,7 @@ fn word_size(input: &[u8], room: usize) -> Result<Option<usize>> {
 
 #[cold]
 fn not_a_bulk_string(found: u8) -> crate::Error {
-    let shown = char::from(if found.is_ascii_graphic() {
-        found
-    } else {
-        b' '
-    });
+    let shown = char::from(if found.is_ascii_graphic() { found } else { b' ' });
     malformed(format!("expected '$', got '{shown}'"))
 }
 

@@ -28,12 +28,7 @@ pub struct Replies {
 impl Replies {
     /// Replies of at most `limit` bytes, framing included. The default is 512 MiB.
     pub fn with_limit(limit: usize) -> Self {
-        Self {
-            limit,
-            checked: 0,
-            searched: 0,
-            missing: Vec::new(),
-        }
+        Self { limit, checked: 0, searched: 0, missing: Vec::new() }
     }
 
     /// Steps over the next part if it is whole, and returns how many values it announces.
@@ -58,10 +53,7 @@ impl Replies {
     /// Counts a finished value, and returns whether it finished the reply.
     fn finish_value(&mut self) -> bool {
         while self.missing.pop_if(|missing| *missing == 1).is_some() {}
-        self.missing
-            .last_mut()
-            .map(|missing| *missing -= 1)
-            .is_none()
+        self.missing.last_mut().map(|missing| *missing -= 1).is_none()
     }
 }
 

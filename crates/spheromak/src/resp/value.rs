@@ -146,8 +146,7 @@ impl<'a> Part<'a> {
             b'$' | b'*' if text == b"-1" => Self::Scalar(Value::Null),
             b'$' | b'!' | b'=' => {
                 let length = length()?;
-                room.checked_sub(length.saturating_add(2))
-                    .ok_or_else(too_big)?;
+                room.checked_sub(length.saturating_add(2)).ok_or_else(too_big)?;
                 let Some(body) = bulk_body(rest, length)? else {
                     return Ok(None);
                 };

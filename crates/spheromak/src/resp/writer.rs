@@ -71,9 +71,7 @@ impl<'a> Writer<'a> {
         let bytes = bytes.as_ref();
         // Without this, the final CRLF could double a buffer that a large string has just filled.
         self.out.reserve(bytes.len() + 32);
-        self.number(b'$', bytes.len() as i64)
-            .raw(bytes)
-            .raw(b"\r\n")
+        self.number(b'$', bytes.len() as i64).raw(bytes).raw(b"\r\n")
     }
 
     /// A string, or null for `None`.
@@ -180,11 +178,7 @@ impl<'a> Writer<'a> {
     #[inline(always)]
     fn line(&mut self, kind: u8, text: &[u8]) -> &mut Self {
         let on_one_line = |&byte| {
-            if byte == b'\r' || byte == b'\n' {
-                b' '
-            } else {
-                byte
-            }
+            if byte == b'\r' || byte == b'\n' { b' ' } else { byte }
         };
         self.out.push(kind);
         self.out.extend(text.iter().map(on_one_line));
@@ -203,8 +197,7 @@ impl<'a> Writer<'a> {
 
     fn long_number(&mut self, kind: u8, value: i64) -> &mut Self {
         self.out.push(kind);
-        self.raw(itoa::Buffer::new().format(value).as_bytes())
-            .raw(b"\r\n")
+        self.raw(itoa::Buffer::new().format(value).as_bytes()).raw(b"\r\n")
     }
 
     #[inline(always)]

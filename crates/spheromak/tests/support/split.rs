@@ -79,11 +79,7 @@ pub fn drive<'p, C: Codec, T>(
         eof &= starved;
     };
     codec.farewell(&reason, &mut sent);
-    Outcome {
-        frames,
-        sent,
-        ending,
-    }
+    Outcome { frames, sent, ending }
 }
 
 /// Ways to cut `input`: in two at every offset, into single bytes, and at seeded random places.
@@ -117,10 +113,7 @@ pub fn every_way<C: Codec, T: Debug + PartialEq>(
     for pieces in cuts(input) {
         let (count, first) = (pieces.len(), pieces.first().map_or(0, |piece| piece.len()));
         let split = drive(codec(), pieces, &mut own);
-        assert_eq!(
-            split, whole,
-            "in {count} pieces, the first of {first} bytes"
-        );
+        assert_eq!(split, whole, "in {count} pieces, the first of {first} bytes");
     }
     whole
 }

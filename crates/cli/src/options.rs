@@ -1,0 +1,73 @@
+//! The options that all servers share.
+
+use std::time::Duration;
+
+use spheromak::{Backend, Limits, Listener, Result, Server};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Server options")]
+pub struct Options {
+    /// HOST:PORT or unix:PATH; port 0 picks a free one [default: the server's usual port on loopback]
+    #[arg(long, global = true, value_name = "ADDR")]
+    listen: Option<String>,
+
+    /// auto, uring, epoll, epoll-et, poll, select or kqueue
+    #[arg(long, global = true, value_name = "NAME", default_value = "auto")]
+    backend: Backend,
+
+    /// 1: one loop accepts and serves. More: a main loop accepts for N sub-loops [default: one a core]
+    #[arg(long, global = true, value_name = "N")]
+    loops: Option<usize>,
+
+    /// Run the business logic on a pool of N threads; 0: on the loop
+    #[arg(long, global = true, value_name = "N", default_value_t = 0)]
+    workers: usize,
+
+    /// Close connections on which nothing moves for this long, such as 30s
+    #[arg(long, global = true, value_name = "TIME", value_parser = duration)]
+    idle_timeout: Option<Duration>,
+
+    /// Keep polling for this long before sleeping, such as 50us
+    #[arg(long, global = true, value_name = "TIME", value_parser = duration)]
+    busy_poll: Option<Duration>,
+
+    /// Refuse clients beyond this many
+    #[arg(long, global = true, value_name = "N")]
+    max_connections: Option<usize>,
+}
+
+fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    humantime::parse_duration(&text.to_lowercase())
+}
+
+impl Options {
+    /// Whether the business logic is to be offloaded.
+    pub fn has_workers(&self) -> bool {
+        self.workers > 0
+    }
+
+    /// The main listener, on `default_port` unless told otherwise.
+    pub fn listener(&self, default_port: u16) -> Result<Listener> {
+        Ok(Listener::new(
+            self.listen.clone().unwrap_or_else(|| format!("127.0.0.1:{default_port}")),
+        ))
+    }
+
+    /// Applies the options to `server` and runs it.
+    pub fn run<S: 'static>(&self, mut server: Server<S>) -> Result<()> {
+        if let Some(loops) = self.loops {
+            server = server.loops(loops);
+        }
+        if self.has_workers() {
+            server = server.workers(self.workers);
+        }
+        let idle_timeout = self.idle_timeout.filter(|timeout| !timeout.is_zero());
+        let limits =
+            Limits { idle_timeout, connections: self.max_connections, ..Limits::default() };
+        Ok(server
+            .backend(self.backend.clone())
+            .busy_poll(self.busy_poll.unwrap_or_default())
+            .limits(limits)
+            .run()?)
+    }
+}

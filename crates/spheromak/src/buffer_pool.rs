@@ -1,0 +1,57 @@
+//! Spare buffers, so that a busy connection allocates none and an idle one holds none.
+
+use spheromak_driver::Outgoing;
+
+/// A larger buffer is freed rather than kept.
+pub(crate) const BUFFER_BYTES: usize = 512 * 1024;
+const POOL_BYTES: usize = 4 * 1024 * 1024;
+/// What an entry counts for beside its buffer.
+const ENTRY_BYTES: usize = 256;
+
+pub(crate) trait Buffer: Default {
+    /// Empties it, and returns the memory that it keeps: at most [`BUFFER_BYTES`].
+    fn empty(&mut self) -> usize;
+}
+
+impl Buffer for Box<Outgoing> {
+    #[inline]
+    fn empty(&mut self) -> usize {
+        self.reset(BUFFER_BYTES);
+        self.capacity()
+    }
+}
+
+impl Buffer for Vec<u8> {
+    fn empty(&mut self) -> usize {
+        self.clear();
+        if self.capacity() > BUFFER_BYTES {
+            *self = Self::new();
+        }
+        self.capacity()
+    }
+}
+
+/// Last in, first out: the buffer that comes next is the one in cache.
+#[derive(Default)]
+pub(crate) struct BufferPool<B> {
+    spare: Vec<(B, usize)>,
+    bytes: usize,
+}
+
+impl<B: Buffer> BufferPool<B> {
+    #[inline]
+    pub(crate) fn take(&mut self) -> B {
+        let (buffer, bytes) = self.spare.pop().unwrap_or_default();
+        self.bytes -= bytes;
+        buffer
+    }
+
+    #[inline]
+    pub(crate) fn give_back(&mut self, mut buffer: B) {
+        let bytes = buffer.empty() + ENTRY_BYTES;
+        if self.bytes + bytes <= POOL_BYTES {
+            self.bytes += bytes;
+            self.spare.push((buffer, bytes));
+        }
+    }
+}

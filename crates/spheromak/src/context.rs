@@ -1,0 +1,149 @@
+//! What a handler's callbacks are given.
+
+use std::any::Any;
+use std::io;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use crate::connection::{Action, Answer};
+use crate::session::{self, Scope};
+use crate::timers::nanos;
+use crate::{ConnId, Connection, Handler, LoopContext, Target, Ticket, TimerId};
+
+/// A [`Connection`] that knows the types of its handler `H` and of its loop's state `S`.
+///
+/// It dereferences to the connection, and that to the [`Reactor`](crate::Reactor). It cannot leave
+/// its thread; take a [`handle`](Connection::handle) or a [`ticket`](Self::ticket) for that.
+///
+/// ```compile_fail
+/// fn leak(cx: &mut spheromak::Context<'_, (), ()>) {
+///     std::thread::scope(|scope| drop(scope.spawn(|| cx.close())));
+/// }
+/// ```
+pub struct Context<'a, H, S = ()> {
+    connection: Connection<'a>,
+    state: &'a mut S,
+    handler: PhantomData<fn(H)>,
+}
+
+impl<'a, H, S: 'static> Context<'a, H, S> {
+    #[inline]
+    pub(crate) fn new(connection: Connection<'a>, state: &'a mut dyn Any) -> Self {
+        let state = state.downcast_mut().expect("a loop has one type of state");
+        Self { connection, state, handler: PhantomData }
+    }
+}
+
+impl<'a, H, S> Context<'a, H, S> {
+    /// The state that this loop's connections share.
+    #[inline]
+    pub fn state(&mut self) -> &mut S {
+        self.state
+    }
+
+    /// The state and the connection at once, say to send to each member of a list in the state.
+    #[inline]
+    pub fn split(&mut self) -> (&mut S, &mut Connection<'a>) {
+        (self.state, &mut self.connection)
+    }
+
+    /// The loop, for timers, listeners and work that outlive this connection.
+    pub fn event_loop(&mut self) -> LoopContext<'_, S> {
+        LoopContext { reactor: self.connection.reactor, state: self.state }
+    }
+}
+
+impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
+    /// Calls back once, no sooner than `delay` from now, unless the connection has closed.
+    pub fn after(
+        &mut self,
+        delay: Duration,
+        callback: impl FnOnce(&mut H, &mut Context<H, S>) + Send + 'static,
+    ) -> TimerId {
+        self.set_timer(delay, Action::Once(session::callback(callback)))
+    }
+
+    /// Calls back every `period`, without drift, until cancelled or closed. Missed beats are skipped.
+    pub fn every(
+        &mut self,
+        period: Duration,
+        mut callback: impl FnMut(&mut H, &mut Context<H, S>) + Send + 'static,
+    ) -> TimerId {
+        let callback = Box::new(move |scope: Scope<'_>| scope.typed(&mut callback));
+        self.set_timer(period, Action::Every(Some(callback), nanos(period)))
+    }
+
+    /// Runs `job` on the worker pool, then `done` here with its result.
+    ///
+    /// The job holds a place among the replies: what is written after this call waits, and what
+    /// `done` writes goes first. A connection's jobs run one after another. While too many are
+    /// outstanding its input pauses. A job runs even if the connection closes first; `done` then does not.
+    pub fn offload<T: Send + 'static>(
+        &mut self,
+        job: impl FnOnce() -> T + Send + 'static,
+        done: impl FnOnce(&mut H, &mut Context<H, S>, T) + Send + 'static,
+    ) {
+        self.connection.reactor.offload(self.connection.slot, session::offloaded(job, done), false);
+    }
+
+    /// Like [`offload`](Self::offload), but the job may run beside this connection's others.
+    /// The `done` callbacks, and so the replies, still keep their order.
+    pub fn offload_parallel<T: Send + 'static>(
+        &mut self,
+        job: impl FnOnce() -> T + Send + 'static,
+        done: impl FnOnce(&mut H, &mut Context<H, S>, T) + Send + 'static,
+    ) {
+        self.connection.reactor.offload(self.connection.slot, session::offloaded(job, done), true);
+    }
+
+    /// Holds a place among the replies, to be filled from any thread or async task.
+    pub fn ticket(&mut self) -> Ticket<H, S> {
+        let serial = self.connection.reactor.reserve(self.connection.slot, None);
+        Ticket::new(self.handle(), serial)
+    }
+
+    /// Calls back exactly once: when the kernel has taken all that was written so far, or with an
+    /// error, before `on_close`, if the connection ends first.
+    pub fn when_sent(
+        &mut self,
+        callback: impl FnOnce(&mut H, &mut Context<H, S>, io::Result<()>) + Send + 'static,
+    ) {
+        let callback =
+            Box::new(|scope: Scope<'_>, result| scope.typed(|me, cx| callback(me, cx, result)));
+        self.connection.reactor.when_sent(self.connection.slot, callback);
+    }
+
+    /// Hands the connection to another handler, with that one's codec, and all unconsumed input.
+    ///
+    /// No further frame comes here. Once the replies owed so far are written, `next` gets this
+    /// handler, and its result gets `on_open` and later the connection's one `on_close`. Subscriptions
+    /// stay. Timers and other callbacks that were written for this handler's type are no longer called.
+    pub fn switch<N: Handler<S>>(&mut self, next: impl FnOnce(H) -> N + Send + 'static) {
+        let exchange = |old| session::unboxed::<H, S>(old).map(|old| session::boxed(next(old)));
+        self.connection
+            .reactor
+            .reserve(self.connection.slot, Some(Answer::Switch(Box::new(exchange))));
+    }
+
+    /// Opens another connection on this loop; see [`LoopContext::connect`].
+    pub fn connect(&mut self, target: impl Into<Target>, handler: impl Handler<S>) -> ConnId {
+        self.event_loop().connect(target, handler)
+    }
+}
+
+impl<'a, H, S> Deref for Context<'a, H, S> {
+    type Target = Connection<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Connection<'a> {
+        &self.connection
+    }
+}
+
+impl<H, S> DerefMut for Context<'_, H, S> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.connection
+    }
+}

@@ -1,0 +1,82 @@
+//! A loop on a thread of its own.
+
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use crate::group::{Group, Phase};
+use crate::{EventLoop, LoopContext, LoopHandle, Settings};
+
+/// Starts a thread, builds an [`EventLoop`] there, and hands back its [`LoopHandle`].
+/// Dropping it stops the loop and waits for the thread.
+///
+/// ```
+/// use spheromak::{EventLoopThread, Settings};
+///
+/// let thread = EventLoopThread::spawn(Settings::default(), Vec::new)?;
+/// let (sender, receiver) = std::sync::mpsc::channel();
+/// thread.handle().post(|cx| cx.state().push("hello"))?;
+/// thread.handle().post(move |cx| sender.send(cx.state().len()).unwrap())?;
+/// assert_eq!(receiver.recv()?, 1);
+/// # Ok::<(), spheromak::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct EventLoopThread<S = ()> {
+    handle: LoopHandle<S>,
+    thread: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl<S: 'static> EventLoopThread<S> {
+    /// Returns once the loop exists. Its state is made on its thread, so it need not be `Send`.
+    pub fn spawn(
+        settings: Settings,
+        make_state: impl FnOnce() -> S + Send + 'static,
+    ) -> io::Result<Self> {
+        Ok(Self::in_group(Group::new(settings, 1, false), 0, make_state, |_| Ok(()))?.0)
+    }
+
+    /// Also returns what `set_up` did on the loop before its first turn.
+    pub(crate) fn in_group<T: Send + 'static>(
+        group: Arc<Group>,
+        index: usize,
+        make_state: impl FnOnce() -> S + Send + 'static,
+        set_up: impl FnOnce(&mut LoopContext<S>) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<(Self, T)> {
+        let handle = LoopHandle::new(group.clone(), index);
+        let (report, reported) = mpsc::channel();
+        let thread =
+            thread::Builder::new().name(format!("spheromak-{index}")).spawn(move || {
+                let driver = group.settings.backend.open()?;
+                let mut event_loop = EventLoop::in_group(make_state(), driver, group, index);
+                _ = report.send(set_up(&mut event_loop.context())?);
+                event_loop.run().map(drop)
+            })?;
+        let this = Self { handle, thread: Some(thread) };
+        match reported.recv() {
+            Ok(result) => Ok((this, result)),
+            Err(_) => Err(this.join().expect_err("the thread ended without a report")),
+        }
+    }
+
+    /// The handle to the loop.
+    pub fn handle(&self) -> &LoopHandle<S> {
+        &self.handle
+    }
+
+    /// Waits until the loop has been stopped or has drained.
+    pub fn join(mut self) -> io::Result<()> {
+        let ended = self.thread.take().map_or(Ok(Ok(())), JoinHandle::join);
+        ended.unwrap_or_else(|_| Err(io::Error::other("a loop's thread panicked")))
+    }
+}
+
+impl<S> Drop for EventLoopThread<S> {
+    fn drop(&mut self) {
+        if let Some(thread) = self.thread.take() {
+            self.handle.group.advance(Phase::Stopping);
+            if thread.thread().id() != thread::current().id() {
+                _ = thread.join();
+            }
+        }
+    }
+}

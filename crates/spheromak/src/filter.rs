@@ -1,0 +1,33 @@
+//! A layer between a connection's socket and its codec.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::Result;
+
+pub(crate) type MakeFilter = Arc<dyn Fn() -> Result<Box<dyn Filter>> + Send + Sync>;
+
+/// Transforms a connection's bytes in both directions, unseen by its handler. TLS is one.
+///
+/// The handler is opened once the filter [is ready](Self::is_ready), which must be within the
+/// handshake timeout. An error closes the connection, after one more [`flush`](Self::flush).
+pub trait Filter: Any + Send {
+    /// Takes all of `wire`, which came from the peer, and appends what it yields to `plain`.
+    fn receive(&mut self, wire: &mut [u8], plain: &mut Vec<u8>) -> Result<()>;
+
+    /// Takes all of `plain`, and appends what the peer should get to `wire`. Not called before it is ready.
+    fn send(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> Result<()>;
+
+    /// Appends what the filter itself has to say, such as a handshake or an alert.
+    fn flush(&mut self, wire: &mut Vec<u8>);
+
+    /// Appends its end-of-stream marker. Nothing is sent after it.
+    fn finish(&mut self, wire: &mut Vec<u8>);
+
+    /// Whether its handshake is done.
+    fn is_ready(&self) -> bool;
+
+    /// Whether the peer's end-of-stream marker has come. An EOF without one is
+    /// [`Truncated`](crate::CloseReason::Truncated).
+    fn has_ended(&self) -> bool;
+}

@@ -1,0 +1,170 @@
+//! Threads for slow jobs.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use super::{Content, Group, lock};
+use crate::connection::Answer;
+use crate::reactor::panic_text;
+use crate::session::Callback;
+use crate::{CloseReason, ConnId};
+
+/// Work whose result takes the place `serial` among a connection's replies.
+pub(crate) struct Job {
+    pub(crate) to: ConnId,
+    pub(crate) serial: u32,
+    pub(crate) callback: Box<dyn Callback>,
+}
+
+/// One connection's jobs, to run one after another, and whether the pool has the strand.
+#[derive(Default)]
+pub(crate) struct Strand(Mutex<(VecDeque<Job>, bool)>);
+
+impl Strand {
+    /// Returns whether the strand must now be submitted.
+    pub(crate) fn push(&self, job: Job) -> bool {
+        let (jobs, is_submitted) = &mut *lock(&self.0);
+        jobs.push_back(job);
+        !std::mem::replace(is_submitted, true)
+    }
+
+    fn pop(&self) -> Option<Job> {
+        let (jobs, is_submitted) = &mut *lock(&self.0);
+        *is_submitted = !jobs.is_empty();
+        jobs.pop_front()
+    }
+}
+
+pub(crate) enum Work {
+    Job(Job),
+    Strand(Arc<Strand>),
+    /// Work of no connection, which delivers its own result.
+    Loose(Box<dyn FnOnce(&Group) + Send>),
+}
+
+pub(crate) struct WorkerPool {
+    queue: Mutex<Queue>,
+    has_work: Condvar,
+    is_quiet: Condvar,
+    /// The queue's length, to read without the lock.
+    waiting: AtomicUsize,
+    threads: usize,
+}
+
+#[derive(Default)]
+struct Queue {
+    work: VecDeque<Work>,
+    started: usize,
+    sleeping: usize,
+    /// Sleepers that were notified, and threads that were started, and have yet to look.
+    waking: usize,
+    is_closed: bool,
+}
+
+impl WorkerPool {
+    /// With no threads, work waits for [`run_next`](Self::run_next).
+    pub(crate) fn new(threads: usize) -> Self {
+        let (has_work, is_quiet) = (Condvar::new(), Condvar::new());
+        Self { queue: Mutex::default(), has_work, is_quiet, waiting: AtomicUsize::new(0), threads }
+    }
+
+    pub(crate) fn waiting(&self) -> usize {
+        self.waiting.load(Relaxed)
+    }
+
+    pub(crate) fn submit(&self, group: &Arc<Group>, work: &mut Vec<Work>) {
+        let mut queue = lock(&self.queue);
+        queue.work.extend(work.drain(..));
+        self.waiting.store(queue.work.len(), Relaxed);
+        self.recruit(group, queue);
+    }
+
+    /// Has one more thread look at the queue. That one does the same, so short jobs wake few.
+    fn recruit(&self, group: &Arc<Group>, mut queue: std::sync::MutexGuard<'_, Queue>) {
+        if queue.work.is_empty() || queue.waking > 0 {
+            return;
+        }
+        if queue.sleeping > 0 {
+            queue.waking += 1;
+            drop(queue);
+            self.has_work.notify_one();
+        } else if queue.started < self.threads {
+            let group = group.clone();
+            let builder = thread::Builder::new().name("spheromak-work".into());
+            match builder.spawn(move || group.pool.serve(&group)) {
+                Ok(_) => (queue.started, queue.waking) = (queue.started + 1, 1),
+                Err(error) => log::error!("cannot start a worker thread: {error}"),
+            }
+        }
+    }
+
+    fn serve(&self, group: &Arc<Group>) {
+        let mut queue = lock(&self.queue);
+        queue.waking = 0;
+        loop {
+            if let Some(work) = queue.work.pop_front() {
+                self.waiting.store(queue.work.len(), Relaxed);
+                self.recruit(group, queue);
+                let unfinished = self.run(group, work);
+                queue = lock(&self.queue);
+                queue.work.extend(unfinished);
+            } else if queue.is_closed {
+                queue.started -= 1;
+                return self.is_quiet.notify_all();
+            } else {
+                queue.sleeping += 1;
+                queue = self.has_work.wait(queue).unwrap_or_else(PoisonError::into_inner);
+                (queue.sleeping, queue.waking) = (queue.sleeping - 1, 0);
+            }
+        }
+    }
+
+    /// Returns a strand that has made way for other work.
+    fn run(&self, group: &Group, work: Work) -> Option<Work> {
+        match work {
+            Work::Job(job) => run_job(group, job),
+            Work::Strand(strand) => {
+                while let Some(job) = strand.pop() {
+                    run_job(group, job);
+                    if self.waiting() > 0 || self.threads == 0 {
+                        return Some(Work::Strand(strand));
+                    }
+                }
+            }
+            Work::Loose(work) => _ = survive(|| work(group)),
+        }
+        None
+    }
+
+    /// Lets the threads end once all work is done.
+    pub(crate) fn close(&self) {
+        lock(&self.queue).is_closed = true;
+        self.has_work.notify_all();
+    }
+
+    /// Waits for a closed pool to finish its work.
+    pub(crate) fn join(&self, timeout: Duration) {
+        drop(
+            self.is_quiet.wait_timeout_while(lock(&self.queue), timeout, |queue| queue.started > 0),
+        );
+    }
+}
+
+fn run_job(group: &Group, Job { to, serial, mut callback }: Job) {
+    let answer = if survive(|| callback.work()) {
+        Answer::Call(callback)
+    } else {
+        Answer::Failed(CloseReason::Panicked)
+    };
+    // Dropping a result that nobody waits for runs the user's code too.
+    survive(|| group.post(to, Content::Answer(serial, answer)));
+}
+
+fn survive(work: impl FnOnce()) -> bool {
+    let result = catch_unwind(AssertUnwindSafe(work));
+    result.map_err(|panic| log::error!("a job panicked: {:?}", panic_text(&*panic))).is_ok()
+}

@@ -1,0 +1,122 @@
+//! What users write.
+
+use crate::codec::{Codec, Frame};
+use crate::{CloseReason, Connection, Context, LoopContext, Result};
+
+/// The logic of one connection. `S` is the state that all connections of a loop share.
+///
+/// Callbacks run on the connection's loop, one at a time and never nested. They must not block:
+/// give slow work to [`Context::offload`]. A panic in one closes this connection only.
+///
+/// A handler is `Send` because a connection can [move](Connection::move_to) between loops. What is
+/// not `Send` belongs in `S`.
+///
+/// ```
+/// use spheromak::codec::Lines;
+/// use spheromak::{Context, Handler, Result};
+///
+/// /// Numbers the lines of all the clients of a loop.
+/// struct Numberer;
+///
+/// impl Handler<u64> for Numberer {
+///     type Codec = Lines;
+///
+///     fn on_message(&mut self, cx: &mut Context<Self, u64>, line: &str) -> Result<()> {
+///         *cx.state() += 1;
+///         let reply = format!("{} {line}", cx.state());
+///         cx.send(reply);
+///         Ok(())
+///     }
+/// }
+/// ```
+#[allow(unused_variables)]
+pub trait Handler<S = ()>: Sized + Send + 'static {
+    /// Cuts the input into the frames that `on_message` gets, and frames what is sent.
+    type Codec: Codec;
+
+    /// Makes the codec. Override it to set a limit.
+    fn codec(&self) -> Self::Codec {
+        Self::Codec::default()
+    }
+
+    /// The connection is ready, its handshake included. Exactly one [`on_close`](Self::on_close) follows.
+    fn on_open(&mut self, cx: &mut Context<Self, S>) {}
+
+    /// A frame has arrived. An error closes the connection, after the replies so far.
+    fn on_message(
+        &mut self,
+        cx: &mut Context<Self, S>,
+        frame: Frame<'_, Self::Codec>,
+    ) -> Result<()>;
+
+    /// The connection was [full](Connection::is_full), and has room again.
+    fn on_drain(&mut self, cx: &mut Context<Self, S>) {}
+
+    /// The peer has finished sending; it may still be reading. By default this closes.
+    ///
+    /// It comes after the last frame, and only once no job, ticket or
+    /// [`when_sent`](Context::when_sent) is outstanding and the connection is not full. So a
+    /// half-close cuts short neither an offloaded reply nor one streamed from `on_drain`.
+    fn on_eof(&mut self, cx: &mut Context<Self, S>) {
+        cx.close();
+    }
+
+    /// The server has begun to drain. By default this closes once the current request is answered.
+    fn on_shutdown(&mut self, cx: &mut Context<Self, S>) {
+        cx.close_when_idle();
+    }
+
+    /// The connection has reached the loop given to [`move_to`](Connection::move_to).
+    fn on_moved(&mut self, cx: &mut Context<Self, S>) {}
+
+    /// The connection has ended. Nothing more can be sent on it, and its timers are void.
+    fn on_close(&mut self, cx: &mut Context<Self, S>, reason: &CloseReason) {}
+
+    /// An outbound connection has ended before it opened. No other callback runs.
+    fn on_connect_failed(&mut self, cx: &mut LoopContext<S>, reason: &CloseReason) {}
+}
+
+/// A handler that is only a closure; see [`from_fn`].
+#[derive(Clone, Debug)]
+pub struct FnHandler<C, F> {
+    codec: C,
+    on_message: F,
+}
+
+/// A factory of handlers that each call their own copy of `on_message` with the frames of `codec`.
+///
+/// ```
+/// use spheromak::{Server, codec::Lines, from_fn};
+///
+/// let shout = from_fn(Lines::default(), |connection, line| connection.send(line.to_uppercase()));
+/// let server = Server::new().listen("127.0.0.1:0", shout).start()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub fn from_fn<C, F>(
+    codec: C,
+    on_message: F,
+) -> impl Fn() -> FnHandler<C, F> + Clone + Send + Sync + 'static
+where
+    C: Codec + Clone + Sync,
+    F: FnMut(&mut Connection<'_>, Frame<'_, C>) + Clone + Send + Sync + 'static,
+{
+    move || FnHandler { codec: codec.clone(), on_message: on_message.clone() }
+}
+
+impl<S, C, F> Handler<S> for FnHandler<C, F>
+where
+    C: Codec + Clone,
+    F: FnMut(&mut Connection<'_>, Frame<'_, C>) + Send + 'static,
+{
+    type Codec = C;
+
+    fn codec(&self) -> C {
+        self.codec.clone()
+    }
+
+    #[inline]
+    fn on_message(&mut self, cx: &mut Context<Self, S>, frame: Frame<'_, C>) -> Result<()> {
+        (self.on_message)(cx, frame);
+        Ok(())
+    }
+}

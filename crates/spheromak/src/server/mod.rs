@@ -1,0 +1,229 @@
+//! Puts loops, acceptors and the pool together.
+
+mod acceptor;
+mod listener;
+mod running;
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, thread};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+pub use acceptor::ListenerId;
+pub(crate) use acceptor::{Acceptor, Placement, Service};
+pub use listener::Listener;
+pub use running::Running;
+
+use crate::codec::Raw;
+use crate::group::Group;
+use crate::{
+    Backend, Connection, EventLoopThread, Handler, Limits, LoopContext, Reactor, Settings, from_fn,
+};
+
+const MOST_LOOPS: usize = 1024;
+
+type OnStart<S> = Arc<dyn Fn(&mut LoopContext<S>) -> io::Result<()> + Send + Sync>;
+
+/// Serves `address` on default settings until SIGINT or SIGTERM, calling `on_bytes` with whatever arrives.
+///
+/// ```no_run
+/// fn main() -> std::io::Result<()> {
+///     spheromak::serve("127.0.0.1:7000", |connection, bytes| {
+///         connection.send(bytes);
+///     })
+/// }
+/// ```
+pub fn serve(
+    address: impl Into<Listener>,
+    on_bytes: impl FnMut(&mut Connection<'_>, &mut [u8]) + Clone + Send + Sync + 'static,
+) -> io::Result<()> {
+    Server::new().listen(address, from_fn(Raw, on_bytes)).run()
+}
+
+/// Builds a server: listeners, the loops that serve them, and a worker pool. `S` is each loop's state.
+#[must_use = "a server does nothing until it is run or started"]
+pub struct Server<S = ()> {
+    make_state: Arc<dyn Fn(usize) -> S + Send + Sync>,
+    settings: Settings,
+    loops: usize,
+    listeners: Vec<(Listener, Arc<Service>)>,
+    on_start: Vec<OnStart<S>>,
+}
+
+impl Server {
+    /// A server whose loops have no state.
+    pub fn new() -> Self {
+        Self::with_state(|_| ())
+    }
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S: 'static> Server<S> {
+    /// A server whose loops each have a state, made on the loop's thread from its index.
+    pub fn with_state(make_state: impl Fn(usize) -> S + Send + Sync + 'static) -> Self {
+        Self {
+            make_state: Arc::new(make_state),
+            settings: Settings::default(),
+            loops: crate::settings::cores().min(MOST_LOOPS),
+            listeners: Vec::new(),
+            on_start: Vec::new(),
+        }
+    }
+
+    /// Adds a listener whose clients each get a handler from `factory`, which runs on their loop.
+    pub fn listen<H: Handler<S>>(
+        mut self,
+        listener: impl Into<Listener>,
+        factory: impl Fn() -> H + Send + Sync + 'static,
+    ) -> Self {
+        let listener = listener.into();
+        let service = Service::new(&listener, factory);
+        self.listeners.push((listener, service));
+        self
+    }
+
+    /// How many loops serve connections; by default one a core. One loop also accepts. More get a
+    /// main loop that accepts for them.
+    pub fn loops(mut self, count: usize) -> Self {
+        self.loops = count;
+        self
+    }
+
+    /// See [`Settings::workers`].
+    pub fn workers(mut self, count: usize) -> Self {
+        self.settings.workers = count;
+        self
+    }
+
+    /// See [`Settings::backend`].
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.settings.backend = backend;
+        self
+    }
+
+    /// See [`Settings::busy_poll`].
+    pub fn busy_poll(mut self, duration: Duration) -> Self {
+        self.settings.busy_poll = duration;
+        self
+    }
+
+    /// Replaces all limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.settings.limits = limits;
+        self
+    }
+
+    /// See [`Limits::idle_timeout`].
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.limits.idle_timeout = Some(timeout);
+        self
+    }
+
+    /// See [`Limits::connections`].
+    pub fn max_connections(mut self, count: usize) -> Self {
+        self.settings.limits.connections = Some(count);
+        self
+    }
+
+    /// Runs `set_up` on each serving loop before its first turn: the place to start a tick.
+    pub fn on_start(
+        mut self,
+        set_up: impl Fn(&mut LoopContext<S>) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.on_start.push(Arc::new(set_up));
+        self
+    }
+
+    /// Binds the listeners and starts the loops, each on its own thread. It leaves signals and the
+    /// process's limits alone.
+    pub fn start(self) -> io::Result<Running<S>> {
+        if !(1..=MOST_LOOPS).contains(&self.loops) {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                format!("a server has from 1 to {MOST_LOOPS} loops"),
+            ));
+        }
+        let bound =
+            self.listeners.into_iter().map(|(listener, service)| Ok((listener.bind()?, service)));
+        let mut bound = bound.collect::<io::Result<Vec<_>>>()?;
+        let addresses = bound.iter().map(|(bound, _)| bound.address.clone()).collect();
+        let has_main_loop = self.loops > 1 && !bound.is_empty();
+        let group = Group::new(self.settings, self.loops, has_main_loop);
+        let mut running = Running {
+            group: group.clone(),
+            main_loop: None,
+            loops: Vec::new(),
+            addresses,
+            backend: "",
+        };
+        for index in 0..self.loops {
+            let (make_state, on_start) = (self.make_state.clone(), self.on_start.clone());
+            let own = if has_main_loop { Vec::new() } else { std::mem::take(&mut bound) };
+            let set_up = move |cx: &mut LoopContext<S>| {
+                on_start.iter().try_for_each(|set_up| set_up(cx))?;
+                accept(cx, own, || Placement::Here)
+            };
+            let (thread, backend) =
+                EventLoopThread::in_group(group.clone(), index, move || make_state(index), set_up)?;
+            running.loops.push(thread);
+            running.backend = backend;
+        }
+        if has_main_loop {
+            let set_up = |cx: &mut LoopContext| accept(cx, bound, || Placement::RoundRobin(0));
+            running.main_loop =
+                Some(EventLoopThread::in_group(group, self.loops, || (), set_up)?.0);
+        }
+        Ok(running)
+    }
+
+    /// Runs the server as a program's main work, and returns when it has stopped.
+    ///
+    /// It raises the soft descriptor limit to the hard one, and logs one line when it is ready.
+    /// SIGINT or SIGTERM shuts it down gracefully; a second one ends the process at once.
+    pub fn run(self) -> io::Result<()> {
+        if let Err(error) = spheromak_driver::process::raise_descriptor_limit() {
+            log::warn!("cannot raise the descriptor limit: {error}");
+        }
+        let mut signals = Signals::new([SIGINT, SIGTERM])?;
+        let running = self.start()?;
+        let addresses: Vec<_> = running.addresses().iter().map(ToString::to_string).collect();
+        if !addresses.is_empty() {
+            log::info!(
+                "listening on {} (back end {}, loops {})",
+                addresses.join(" and "),
+                running.backend(),
+                running.loops.len()
+            );
+        }
+        let handle = running.handle();
+        // It outlives the server, because a signal's default action cannot be put back.
+        thread::Builder::new().name("spheromak-signal".into()).spawn(move || {
+            for signal in signals.forever() {
+                if handle.group.phase() > crate::group::Phase::Running {
+                    _ = signal_hook::low_level::emulate_default_handler(signal);
+                }
+                handle.shutdown();
+            }
+        })?;
+        running.join()
+    }
+}
+
+/// Returns the name of the loop's back end.
+fn accept(
+    reactor: &mut Reactor,
+    listeners: Vec<(listener::Bound, Arc<Service>)>,
+    placement: impl Fn() -> Placement,
+) -> io::Result<&'static str> {
+    for (bound, service) in listeners {
+        reactor.add_acceptor(bound, service, placement())?;
+    }
+    Ok(reactor.backend())
+}

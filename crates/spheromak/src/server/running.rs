@@ -1,0 +1,76 @@
+//! A server that has started.
+
+use std::io;
+use std::sync::Arc;
+
+use spheromak_driver::Address;
+
+use crate::group::{Group, Phase};
+use crate::{EventLoopThread, LoopHandle, Reactor};
+
+/// A [`Server`](crate::Server) on its threads. Dropping it [stops](Self::stop) it and waits for them.
+#[must_use = "dropping it stops the server"]
+pub struct Running<S = ()> {
+    pub(super) group: Arc<Group>,
+    pub(super) main_loop: Option<EventLoopThread>,
+    pub(super) loops: Vec<EventLoopThread<S>>,
+    pub(super) addresses: Vec<Address>,
+    pub(super) backend: &'static str,
+}
+
+impl<S: 'static> Running<S> {
+    /// The address of the first listener.
+    ///
+    /// # Panics
+    /// If there is none.
+    pub fn address(&self) -> &Address {
+        self.addresses.first().expect("the server has no listener")
+    }
+
+    /// The addresses of the listeners, in the order in which they were added.
+    pub fn addresses(&self) -> &[Address] {
+        &self.addresses
+    }
+
+    /// The name of the back end that it runs on.
+    pub fn backend(&self) -> &'static str {
+        self.backend
+    }
+
+    /// A handle to the first loop. Any handle reaches all connections and topics.
+    pub fn handle(&self) -> LoopHandle<S> {
+        self.loops[0].handle().clone()
+    }
+
+    /// A handle to each loop that serves connections, by index.
+    pub fn loops(&self) -> Vec<LoopHandle<S>> {
+        LoopHandle::all(&self.group)
+    }
+
+    /// Closes the listeners soon. The connections go on.
+    pub fn stop_listening(&self) {
+        for port in &self.group.ports {
+            // A loop that has stopped has closed them.
+            _ = port.post(
+                |reactor: &mut Reactor, _: &mut dyn std::any::Any| reactor.close_acceptors(),
+                usize::MAX,
+            );
+        }
+    }
+
+    /// Begins a graceful shutdown; see [`Reactor::shutdown`].
+    pub fn shutdown(&self) {
+        self.group.advance(Phase::Draining);
+    }
+
+    /// Stops without waiting for peers; see [`Reactor::stop`].
+    pub fn stop(&self) {
+        self.group.advance(Phase::Stopping);
+    }
+
+    /// Waits until the server has been stopped or has drained.
+    pub fn join(self) -> io::Result<()> {
+        let main_loop = self.main_loop.map_or(Ok(()), EventLoopThread::join);
+        self.loops.into_iter().map(EventLoopThread::join).fold(main_loop, Result::and)
+    }
+}
