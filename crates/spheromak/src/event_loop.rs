@@ -8,6 +8,7 @@ use std::time::Duration;
 use spheromak_driver::{Driver, Event, Wait};
 
 use crate::group::{Group, Phase, Tasks};
+use crate::stats::Watchdog;
 use crate::timers::nanos;
 use crate::{LoopContext, LoopHandle, Reactor, Settings};
 
@@ -110,6 +111,7 @@ struct Turner {
 
 impl Turner {
     fn run(&mut self, state: &mut dyn Any) -> io::Result<()> {
+        Watchdog::start(&self.reactor.group);
         while !self.is_done() {
             self.turn(state).inspect_err(|_| self.reactor.stop())?;
         }
@@ -129,6 +131,8 @@ impl Turner {
         self.reactor.driver.wait(wait)?;
         let is_rung = self.reactor.port().doorbell.answer();
         let started = self.reactor.clock();
+        self.reactor.counters().begin_turn(started);
+        self.reactor.group.watchdog.rouse();
 
         let had_events = self.dispatch(state);
         let had_timers = self.reactor.run_timers(state, started);
@@ -148,9 +152,7 @@ impl Turner {
         if had_events || had_timers || is_rung {
             self.active_at = self.now;
         }
-        let counters = self.reactor.counters();
-        counters.turns.add(1);
-        counters.busy_ns.set(counters.busy_ns.get() + (self.now - started));
+        self.reactor.counters().end_turn(started, self.now);
         Ok(())
     }
 

@@ -24,7 +24,7 @@ pub(crate) use mail::{Content, Mail, Outbox};
 pub(crate) use task_queue::{Task, Tasks};
 pub(crate) use worker_pool::{Job, Strand, Work};
 
-use crate::stats::Counters;
+use crate::stats::{Counters, Watchdog};
 use crate::{SendError, Settings};
 use directory::Directory;
 use doorbell::Doorbell;
@@ -54,6 +54,7 @@ pub(crate) struct Group {
     /// How many subscribers each topic has, over all loops.
     pub(crate) audience: Mutex<HashMap<Bytes, usize>>,
     pub(crate) pool: WorkerPool,
+    pub(crate) watchdog: Watchdog,
     pub(crate) settings: Settings,
     /// Zero on every loop's clock.
     pub(crate) origin: Instant,
@@ -118,6 +119,7 @@ impl Group {
             routes: RwLock::new(()),
             audience: Mutex::default(),
             pool: WorkerPool::new(settings.workers.max(1)),
+            watchdog: Watchdog::default(),
             settings,
             origin,
             accepted: AtomicUsize::new(0),
@@ -143,6 +145,7 @@ impl Group {
     pub(crate) fn loop_finished(&self) {
         if self.unfinished_loops.fetch_sub(1, Relaxed) == 1 {
             self.pool.close();
+            self.watchdog.dismiss();
         }
     }
 

@@ -78,6 +78,10 @@ impl TaskQueue {
         mem::swap(&mut queued.runs, empty);
     }
 
+    pub(crate) fn len(&self) -> usize {
+        lock(&self.0).count
+    }
+
     pub(crate) fn close(&self) {
         lock(&self.0).is_closed = true;
     }

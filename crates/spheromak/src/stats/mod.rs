@@ -1,0 +1,121 @@
+//! Seeing inside the loops.
+
+mod counters;
+mod prometheus;
+mod watchdog;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+pub(crate) use counters::Counters;
+pub(crate) use watchdog::Watchdog;
+
+use crate::group::{Group, Port};
+use crate::timers::nanos;
+use crate::{CloseReason, LoopHandle, Reactor};
+
+/// A snapshot of a server's counters, which are always on. Totals count from its start.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The time since the server was made.
+    pub uptime: Duration,
+    /// The loops that serve connections, by index.
+    pub loops: Vec<LoopStats>,
+    /// Clients closed without an open: over the connection limit, or failing a handshake.
+    pub refused: u64,
+    /// Jobs that wait for a worker. A connection's serial jobs count as one.
+    pub queued_jobs: usize,
+    /// Turns that lasted long enough for a [stall warning](crate::Settings::stall_warning).
+    pub stalls: u64,
+}
+
+/// One loop's part of [`Stats`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LoopStats {
+    /// Connections that it has now, those still connecting or shaking hands included.
+    pub connections: usize,
+    /// Connections opened here.
+    pub opened: u64,
+    /// Connections closed here, for each [kind of reason](CloseReason::label).
+    pub closed: Vec<(&'static str, u64)>,
+    /// Bytes taken from sockets.
+    pub received_bytes: u64,
+    /// Bytes given to sockets.
+    pub sent_bytes: u64,
+    /// Batches of output handed to the back end.
+    pub writes: u64,
+    /// Output that the kernel has not taken.
+    pub queued_bytes: u64,
+    /// Posted closures that wait.
+    pub queued_tasks: usize,
+    /// Turns of the loop.
+    pub turns: u64,
+    /// Time spent outside the wait. On io_uring the kernel's share of the I/O falls inside the wait.
+    pub busy: Duration,
+    /// The longest turn of the last 9 to 17 seconds, the current one included: how long an event
+    /// may have had to wait for the loop.
+    pub lag: Duration,
+}
+
+impl Stats {
+    /// The share of the time since an `earlier` snapshot that each loop was busy, from 0 to 1.
+    pub fn busy_shares(&self, earlier: &Self) -> Vec<f64> {
+        let span = self.uptime.saturating_sub(earlier.uptime).max(Duration::from_nanos(1));
+        let share = |(now, then): (&LoopStats, &LoopStats)| {
+            now.busy.saturating_sub(then.busy).div_duration_f64(span).min(1.0)
+        };
+        self.loops.iter().zip(&earlier.loops).map(share).collect()
+    }
+
+    fn of(group: &Group, now: Instant) -> Self {
+        let uptime = now.saturating_duration_since(group.origin);
+        Self {
+            uptime,
+            loops: group.ports[..group.serving]
+                .iter()
+                .map(|port| LoopStats::of(port, uptime))
+                .collect(),
+            refused: group.ports.iter().map(|port| port.counters.refused.get()).sum(),
+            queued_jobs: group.pool.waiting(),
+            stalls: group.watchdog.stalls.get(),
+        }
+    }
+}
+
+impl LoopStats {
+    fn of(port: &Port, uptime: Duration) -> Self {
+        let counters = &port.counters;
+        Self {
+            connections: port.load.load(Relaxed),
+            opened: counters.opened.get(),
+            closed: CloseReason::LABELS
+                .into_iter()
+                .zip(counters.closed.iter().map(|count| count.get()))
+                .collect(),
+            received_bytes: counters.received_bytes.get(),
+            sent_bytes: counters.sent_bytes.get(),
+            writes: counters.writes.get(),
+            queued_bytes: counters.queued_bytes.get(),
+            queued_tasks: port.tasks.len(),
+            turns: counters.turns.get(),
+            busy: Duration::from_nanos(counters.busy_ns.get()),
+            lag: Duration::from_nanos(counters.lag_ns(nanos(uptime))),
+        }
+    }
+}
+
+impl Reactor {
+    /// The counters of all loops of this server.
+    pub fn stats(&self) -> Stats {
+        Stats::of(&self.group, self.now())
+    }
+}
+
+impl<S> LoopHandle<S> {
+    /// The counters of all loops of this server. It neither wakes a loop nor waits for one.
+    pub fn stats(&self) -> Stats {
+        Stats::of(&self.group, Instant::now())
+    }
+}

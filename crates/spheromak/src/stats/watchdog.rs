@@ -1,0 +1,119 @@
+//! A thread that warns of a blocked loop while it is still blocked.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use super::counters::Counter;
+use crate::group::{Group, lock};
+use crate::timers::nanos;
+use crate::{ConnId, Reactor};
+
+/// A handler that blocks on every request must not flood the log.
+const QUIET: Duration = Duration::from_secs(5);
+
+/// It looks twice in each warning period while any loop turns, and parks when none does.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Watchdog {
+    thread: OnceLock<Option<Thread>>,
+    is_parked: AtomicBool,
+    is_dismissed: AtomicBool,
+    pub(super) stalls: Counter,
+}
+
+/// What it remembers of a loop.
+#[derive(Clone, Default)]
+struct Seen {
+    turns: u64,
+    stalled_turn: Option<u64>,
+    quiet_until: u64,
+}
+
+impl Watchdog {
+    pub(crate) fn start(group: &Arc<Group>) {
+        group.watchdog.thread.get_or_init(|| {
+            let (limit, group) = (group.settings.stall_warning?, group.clone());
+            let spawned = thread::Builder::new()
+                .name("spheromak-watch".into())
+                .spawn(move || watch(&group, limit));
+            let spawned =
+                spawned.inspect_err(|error| log::warn!("cannot watch for stalls: {error}"));
+            Some(spawned.ok()?.thread().clone())
+        });
+    }
+
+    /// Call when a turn has begun.
+    #[inline]
+    pub(crate) fn rouse(&self) {
+        if self.is_parked.load(SeqCst) && self.is_parked.swap(false, SeqCst) {
+            self.unpark();
+        }
+    }
+
+    pub(crate) fn dismiss(&self) {
+        self.is_dismissed.store(true, SeqCst);
+        self.unpark();
+    }
+
+    fn unpark(&self) {
+        self.thread.get().into_iter().flatten().for_each(Thread::unpark);
+    }
+}
+
+fn watch(group: &Group, limit: Duration) {
+    let (watchdog, mut seen) = (&group.watchdog, vec![Seen::default(); group.ports.len()]);
+    while !watchdog.is_dismissed.load(SeqCst) {
+        if !look(group, limit, &mut seen) {
+            watchdog.is_parked.store(true, SeqCst);
+            if !look(group, limit, &mut seen) {
+                thread::park();
+                continue;
+            }
+        }
+        watchdog.is_parked.store(false, SeqCst);
+        thread::park_timeout((limit / 2).max(Duration::from_millis(1)));
+    }
+}
+
+/// Returns whether any loop is in a turn, or has had one since the last look.
+fn look(group: &Group, limit: Duration, seen: &mut [Seen]) -> bool {
+    let (now, mut is_active) = (nanos(group.origin.elapsed()), false);
+    for (index, (port, seen)) in group.ports.iter().zip(seen).enumerate() {
+        let counters = &port.counters;
+        let (began, turns) = (counters.turn_began(), counters.turns.get());
+        is_active |= std::mem::replace(&mut seen.turns, turns) != turns || began.is_some();
+        let blocked = Duration::from_nanos(began.map_or(0, |began| now.saturating_sub(began)));
+        if blocked <= limit || seen.stalled_turn == began {
+            continue;
+        }
+        seen.stalled_turn = began;
+        group.watchdog.stalls.add(1);
+        if now >= seen.quiet_until {
+            seen.quiet_until = now + nanos(QUIET);
+            let culprit = match ConnId::from_bits(counters.running.get()) {
+                ConnId::NOBODY => "a timer, a task or a channel".into(),
+                id => format!("the handler {} of connection {id}", lock(&counters.handler)),
+            };
+            log::warn!(
+                "loop {index} has been blocked for {} ms, now by {culprit}; offload slow work",
+                blocked.as_millis()
+            );
+        }
+    }
+    is_active
+}
+
+impl Reactor {
+    /// Leaves word of whose callback is about to run.
+    #[inline]
+    pub(crate) fn note_running(&mut self, id: ConnId, handler: &'static str) {
+        if !std::ptr::eq(self.last_handler, handler) {
+            self.last_handler = handler;
+            *lock(&self.counters().handler) = handler;
+        }
+        self.counters().running.set(id.to_bits());
+    }
+}
