@@ -69,5 +69,6 @@ pub use reactor::Reactor;
 pub use server::{Listener, ListenerId, Running, Server, serve};
 pub use settings::{Limits, Settings};
 pub use spheromak_driver::{Address, Backend, Interest, ParseBackendError, Poller, Ready, Trigger};
+pub use stats::{LoopStats, Stats};
 pub use timers::TimerId;
 pub use topics::Lag;

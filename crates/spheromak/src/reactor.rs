@@ -39,6 +39,8 @@ pub struct Reactor {
     pub(crate) index: u16,
     /// The group's phase, as far as this loop has acted on it.
     pub(crate) phase: Phase,
+    /// The type of the handler that ran last.
+    pub(crate) last_handler: &'static str,
     /// The end of the current log window, and the lines in it.
     log_window: (u64, u32),
 }
@@ -59,6 +61,7 @@ impl Reactor {
             group,
             index: index as u16,
             phase: Phase::Running,
+            last_handler: "",
             log_window: (0, 0),
         }
     }

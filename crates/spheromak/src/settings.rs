@@ -20,6 +20,9 @@ pub struct Settings {
     /// How long a loop keeps polling after its last event before it sleeps. This trades CPU for
     /// latency. The default is zero.
     pub busy_poll: Duration,
+    /// A warning is logged, with the connection and its handler's type, while a loop has been kept
+    /// from its wait for this long. The default is 250 ms.
+    pub stall_warning: Option<Duration>,
     /// The bounds on memory and time.
     pub limits: Limits,
 }
@@ -30,6 +33,7 @@ impl Default for Settings {
             backend: Backend::Auto,
             workers: cores().max(4),
             busy_poll: Duration::ZERO,
+            stall_warning: Some(Duration::from_millis(250)),
             limits: Limits::default(),
         }
     }

@@ -10,7 +10,7 @@ use spheromak_driver::Stream;
 use super::{Connection, Flags, Slot};
 use crate::group::Phase;
 use crate::session::{Notice, Scope, Session};
-use crate::{CloseReason, Filter, Reactor};
+use crate::{CloseReason, ConnId, Filter, Reactor};
 
 /// Twice, so that what one connection's service sends to another leaves in the same turn.
 const PASSES: usize = 2;
@@ -176,11 +176,13 @@ impl Reactor {
         run: impl FnOnce(Scope<'_>) -> T,
     ) -> Option<T> {
         let mut session = self.connections[slot].session.take()?;
+        self.note_running(self.connections[slot].id, session.handler_name());
         let scope =
             Scope { session: &mut *session, connection: Connection { reactor: self, slot }, state };
         let result = catch_unwind(AssertUnwindSafe(|| run(scope)));
         let result = result.map_err(|panic| self.panicked(slot, session.handler_name(), &*panic));
         self.connections[slot].session = Some(session);
+        self.counters().running.set(ConnId::NOBODY.to_bits());
         result.ok()
     }
 

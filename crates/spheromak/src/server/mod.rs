@@ -114,6 +114,12 @@ impl<S: 'static> Server<S> {
         self
     }
 
+    /// See [`Settings::stall_warning`].
+    pub fn stall_warning(mut self, after: Option<Duration>) -> Self {
+        self.settings.stall_warning = after;
+        self
+    }
+
     /// Replaces all limits.
     pub fn limits(mut self, limits: Limits) -> Self {
         self.settings.limits = limits;
