@@ -2,6 +2,7 @@
 
 mod echo;
 mod options;
+mod redis;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -24,6 +25,8 @@ struct Cli {
 enum Command {
     /// Send back whatever arrives (port 7000)
     Echo(echo::Args),
+    /// Keep strings in memory for Redis clients, with publish and subscribe (port 6379)
+    Redis(redis::Args),
 }
 
 fn main() -> ExitCode {
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         .init();
     let result = match command {
         Command::Echo(args) => echo::run(args, &options),
+        Command::Redis(args) => redis::run(args, &options),
     };
     result.map_or_else(
         |error| {

@@ -1,0 +1,152 @@
+//! One connection: where each of its commands runs.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
+
+use spheromak::resp::{Arguments, Command, Commands, Protocol, Writer};
+use spheromak::{Connection, Context, Handler, Result};
+
+use super::channels;
+use super::refusal::Refusal;
+use super::store::Store;
+use super::table::{self, ClientFn, Run, StoreFn};
+
+/// Pausing input cannot stop the commands that the pool already has, and each may fetch a large
+/// value. So a connection is closed once their replies pile up to this.
+const UNSENT_LIMIT_BYTES: usize = 1024 * 1024 * 1024;
+
+pub struct Client {
+    pub id: i64,
+    pub name: Box<[u8]>,
+    pub protocol: Protocol,
+    /// Zero unless it is a subscriber.
+    pub subscription_bytes: usize,
+    store: Arc<Store>,
+    /// `None` if commands run on the loop.
+    lane: Option<Arc<Lane>>,
+    /// Commands in the pool.
+    running: u32,
+}
+
+/// What a connection shares with its commands in the pool.
+struct Lane {
+    store: Arc<Store>,
+    /// Replies that are on their way back to the loop.
+    returning_bytes: AtomicUsize,
+}
+
+impl Client {
+    pub fn new(store: &Arc<Store>, uses_pool: bool) -> Self {
+        static NEXT_ID: AtomicI64 = AtomicI64::new(1);
+        let lane = || Lane { store: store.clone(), returning_bytes: AtomicUsize::new(0) };
+        Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            name: Box::default(),
+            protocol: Protocol::Resp2,
+            subscription_bytes: 0,
+            store: store.clone(),
+            lane: uses_pool.then(lane).map(Arc::new),
+            running: 0,
+        }
+    }
+
+    #[inline]
+    pub fn reply(&self, connection: &mut Connection<'_>, write: impl FnOnce(&mut Writer<'_>)) {
+        connection.write_with(|out| write(&mut Writer::new(out, self.protocol)));
+    }
+
+    #[cold]
+    fn refuse(&self, connection: &mut Connection<'_>, refusal: &Refusal) {
+        self.reply(connection, |out| _ = out.error(&*refusal.0));
+    }
+
+    #[inline]
+    fn choose(&self, command: &Command<'_>) -> Result<Run, Refusal> {
+        let spec = table::look_up(command)?;
+        match (self.subscription_bytes, self.protocol) {
+            (1.., Protocol::Resp2) => channels::while_subscribed(spec),
+            _ => Ok(spec.run),
+        }
+    }
+
+    fn run_on_pool(
+        &mut self,
+        cx: &mut Context<Self>,
+        lane: Arc<Lane>,
+        run: StoreFn,
+        command: &Command<'_>,
+    ) {
+        let (command, protocol) = (command.to_owned_command(), self.protocol);
+        let job = move || {
+            let mut reply = Vec::new();
+            if lane.returning_bytes.load(Relaxed) > UNSENT_LIMIT_BYTES {
+                return None;
+            }
+            let out = &mut Writer::new(&mut reply, protocol);
+            answer(run, &lane.store, command.as_command().arguments(), out);
+            lane.returning_bytes.fetch_add(reply.len(), Relaxed);
+            Some((lane, reply))
+        };
+        self.running += 1;
+        cx.offload(job, |me, cx, done| match done {
+            Some((lane, reply)) if cx.queued_bytes() <= UNSENT_LIMIT_BYTES => {
+                me.running -= 1;
+                lane.returning_bytes.fetch_sub(reply.len(), Relaxed);
+                cx.write(reply);
+            }
+            _ => cx.abort(),
+        });
+    }
+
+    fn run_on_loop(
+        &mut self,
+        connection: &mut Connection<'_>,
+        run: ClientFn,
+        command: &Command<'_>,
+    ) {
+        if let Err(refusal) = run(self, connection, command.arguments()) {
+            self.refuse(connection, &refusal);
+        }
+    }
+
+    /// Holds this command and all behind it until the pool has run those before it. Otherwise a
+    /// subscriber could hear of a `PUBLISH` before the `SET` that it announces.
+    fn run_behind_pool(cx: &mut Context<Self>, run: ClientFn, command: &Command<'_>) {
+        let command = command.to_owned_command();
+        cx.pause();
+        cx.offload(
+            || (),
+            move |me, cx, ()| {
+                cx.resume();
+                me.run_on_loop(cx, run, &command.as_command());
+            },
+        );
+    }
+}
+
+impl Handler for Client {
+    type Codec = Commands;
+
+    #[inline]
+    fn on_message(&mut self, cx: &mut Context<Self>, command: Command<'_>) -> Result<()> {
+        match (self.choose(&command), &self.lane) {
+            (Ok(Run::Anywhere(run)), None) => {
+                self.reply(cx, |out| answer(run, &self.store, command.arguments(), out));
+            }
+            (Ok(Run::Anywhere(run)), Some(lane)) => {
+                self.run_on_pool(cx, lane.clone(), run, &command)
+            }
+            (Ok(Run::OnLoop(run)), _) if self.running == 0 => self.run_on_loop(cx, run, &command),
+            (Ok(Run::OnLoop(run)), _) => Self::run_behind_pool(cx, run, &command),
+            (Err(refusal), _) => self.refuse(cx, &refusal),
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn answer(run: StoreFn, store: &Store, arguments: Arguments<'_>, out: &mut Writer<'_>) {
+    if let Err(refusal) = run(store, arguments, out) {
+        out.error(&*refusal.0);
+    }
+}

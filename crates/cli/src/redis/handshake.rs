@@ -1,0 +1,141 @@
+//! Commands about the connection itself.
+
+use spheromak::Connection;
+use spheromak::resp::{Arguments, Protocol, Writer, parse_integer};
+
+use super::about::{REDIS_VERSION, help};
+use super::client::Client;
+use super::refusal::{Outcome, Refusal, integer, quote};
+use super::store::Store;
+use super::table::required;
+
+pub fn ping(_: &Store, arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+    match ping_message(arguments)? {
+        None => out.simple("PONG"),
+        Some(message) => out.bulk(message),
+    };
+    Ok(())
+}
+
+#[inline]
+pub fn ping_message(mut arguments: Arguments<'_>) -> Result<Option<&[u8]>, Refusal> {
+    match arguments.len() {
+        0 | 1 => Ok(arguments.next()),
+        _ => Err(Refusal::arity("ping")),
+    }
+}
+
+pub fn echo(_: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+    out.bulk(required(&mut arguments));
+    Ok(())
+}
+
+pub fn select(_: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+    if integer(required(&mut arguments))? != 0 {
+        return Err(Refusal::new("ERR DB index is out of range"));
+    }
+    out.simple("OK");
+    Ok(())
+}
+
+pub fn quit(client: &mut Client, connection: &mut Connection<'_>, _: Arguments<'_>) -> Outcome {
+    client.reply(connection, |out| _ = out.simple("OK"));
+    connection.close();
+    Ok(())
+}
+
+pub fn hello(
+    client: &mut Client,
+    connection: &mut Connection<'_>,
+    mut arguments: Arguments<'_>,
+) -> Outcome {
+    let protocol = match arguments.next().map(parse_integer) {
+        None => client.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err(Refusal::new("NOPROTO unsupported protocol version")),
+        Some(None) => {
+            return Err(Refusal::new("ERR Protocol version is not an integer or out of range"));
+        }
+    };
+    if let Some(name) = hello_options(arguments)? {
+        client.name = name.into();
+    }
+    client.protocol = protocol;
+    connection.set_encoder(protocol.encoder());
+    client.reply(connection, |out| {
+        out.map(7).bulk("server").bulk("redis");
+        out.bulk("version").bulk(REDIS_VERSION);
+        out.bulk("proto").integer(if protocol == Protocol::Resp2 { 2 } else { 3 });
+        out.bulk("id").integer(client.id);
+        out.bulk("mode").bulk("standalone");
+        out.bulk("role").bulk("master");
+        out.bulk("modules").array(0);
+    });
+    Ok(())
+}
+
+/// Returns the name given with `SETNAME`. As on a Redis with no password, the only user is
+/// `default`, and any password is right.
+fn hello_options(mut arguments: Arguments<'_>) -> Result<Option<&[u8]>, Refusal> {
+    let (mut name, mut user) = (None, &b"default"[..]);
+    while let Some(option) = arguments.next() {
+        match &*option.to_ascii_lowercase() {
+            b"auth" if arguments.len() >= 2 => {
+                [user, _] = [(); 2].map(|()| required(&mut arguments))
+            }
+            b"setname" if arguments.len() >= 1 => {
+                name = Some(printable("Client names", required(&mut arguments))?)
+            }
+            _ => return Err(format!("ERR Syntax error in HELLO option '{}'", quote(option)).into()),
+        }
+    }
+    match user {
+        b"default" => Ok(name),
+        _ => Err(Refusal::new("WRONGPASS invalid username-password pair or user is disabled.")),
+    }
+}
+
+pub fn client(
+    client: &mut Client,
+    connection: &mut Connection<'_>,
+    mut arguments: Arguments<'_>,
+) -> Outcome {
+    let subcommand = required(&mut arguments);
+    match (&*quote(subcommand).to_ascii_lowercase(), arguments.len()) {
+        ("id", 0) => client.reply(connection, |out| _ = out.integer(client.id)),
+        ("getname", 0) => {
+            let name = Some(&client.name).filter(|name| !name.is_empty());
+            client.reply(connection, |out| _ = out.bulk_or_null(name));
+        }
+        ("setname", 1) => {
+            client.name = printable("Client names", required(&mut arguments))?.into();
+            client.reply(connection, |out| _ = out.simple("OK"));
+        }
+        ("setinfo", 2) => {
+            let attribute = quote(required(&mut arguments));
+            if !matches!(&*attribute.to_ascii_lowercase(), "lib-name" | "lib-ver") {
+                return Err(format!("ERR Unrecognized option '{attribute}'").into());
+            }
+            printable(&attribute, required(&mut arguments))?;
+            client.reply(connection, |out| _ = out.simple("OK"));
+        }
+        ("help", 0) => client.reply(connection, |out| {
+            help(out, &["ID", "GETNAME", "SETNAME <name>", "SETINFO <option> <value>"]);
+        }),
+        (known @ ("id" | "getname" | "setname" | "setinfo" | "help"), _) => {
+            return Err(Refusal::arity(&format!("client|{known}")));
+        }
+        _ => return Err(Refusal::unknown_subcommand("CLIENT", subcommand)),
+    }
+    Ok(())
+}
+
+fn printable<'a>(what: &str, word: &'a [u8]) -> Result<&'a [u8], Refusal> {
+    match word.iter().all(u8::is_ascii_graphic) {
+        true => Ok(word),
+        false => {
+            Err(format!("ERR {what} cannot contain spaces, newlines or special characters.").into())
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The keys behind one lock.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use hashbrown::HashTable;
+
+/// Milliseconds on a clock that never jumps.
+pub fn now_ms() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_millis() as u64
+}
+
+/// The deadline of a key that does not expire.
+pub const NEVER: u64 = u64::MAX;
+
+/// What a key costs beyond its bytes: its slot in a table that is half full, and the allocator's share.
+const KEY_OVERHEAD: usize = 2 * size_of::<Entry>() + 16;
+const DEADLINE_OVERHEAD: usize = 32;
+
+#[derive(Clone, Copy)]
+pub struct Key<'a> {
+    pub bytes: &'a [u8],
+    pub hash: u64,
+}
+
+/// The memory that a key is charged for.
+pub fn cost(bytes: usize, deadline_ms: u64) -> usize {
+    bytes + KEY_OVERHEAD + usize::from(deadline_ms != NEVER) * DEADLINE_OVERHEAD
+}
+
+pub struct Entry {
+    hash: u64,
+    /// The last millisecond in which the key exists.
+    pub deadline_ms: u64,
+    key_length: usize,
+    /// The key and then the value, so that a lookup follows one pointer.
+    bytes: Box<[u8]>,
+}
+
+impl Entry {
+    pub fn value(&self) -> &[u8] {
+        &self.bytes[self.key_length..]
+    }
+
+    /// Reads the clock only for a key that expires.
+    pub fn is_live(&self) -> bool {
+        self.deadline_ms == NEVER || now_ms() <= self.deadline_ms
+    }
+
+    pub fn cost(&self) -> usize {
+        cost(self.bytes.len(), self.deadline_ms)
+    }
+
+    fn has(&self, key: Key<'_>) -> bool {
+        self.bytes[..self.key_length] == *key.bytes
+    }
+}
+
+#[derive(Default)]
+pub struct Shard {
+    entries: HashTable<Entry>,
+    /// The deadline and the hash of each key that expires.
+    deadlines: BTreeSet<(u64, u64)>,
+}
+
+impl Shard {
+    pub fn keys(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn expiring_keys(&self) -> usize {
+        self.deadlines.len()
+    }
+
+    pub fn cost(&self) -> usize {
+        self.entries.iter().map(Entry::cost).sum()
+    }
+
+    pub fn first_deadline_ms(&self) -> u64 {
+        self.deadlines.first().map_or(NEVER, |first| first.0)
+    }
+
+    /// Also finds a key that has expired and is not yet swept.
+    pub fn stored(&self, key: Key<'_>) -> Option<&Entry> {
+        self.entries.find(key.hash, |entry| entry.has(key))
+    }
+
+    pub fn live(&self, key: Key<'_>) -> Option<&Entry> {
+        self.stored(key).filter(|entry| entry.is_live())
+    }
+
+    pub fn put(&mut self, key: Key<'_>, value: &[u8], deadline_ms: u64) {
+        let fresh = || Entry {
+            hash: key.hash,
+            deadline_ms,
+            key_length: key.bytes.len(),
+            bytes: [key.bytes, value].concat().into(),
+        };
+        let mut old_deadline_ms = NEVER;
+        let slot = self.entries.entry(key.hash, |entry| entry.has(key), |entry| entry.hash);
+        slot.and_modify(|entry| {
+            old_deadline_ms = std::mem::replace(&mut entry.deadline_ms, deadline_ms);
+            match entry.value().len() == value.len() {
+                true => entry.bytes[entry.key_length..].copy_from_slice(value),
+                false => *entry = fresh(),
+            }
+        })
+        .or_insert_with(fresh);
+        if old_deadline_ms != NEVER {
+            self.deadlines.remove(&(old_deadline_ms, key.hash));
+        }
+        if deadline_ms != NEVER {
+            self.deadlines.insert((deadline_ms, key.hash));
+        }
+    }
+
+    pub fn remove(&mut self, key: Key<'_>) -> Option<Entry> {
+        let entry = self.take(key.hash, |entry| entry.has(key))?;
+        self.deadlines.remove(&(entry.deadline_ms, entry.hash));
+        Some(entry)
+    }
+
+    /// Removes the key that expired first, if one has.
+    pub fn remove_expired(&mut self, now_ms: u64) -> Option<Entry> {
+        if self.first_deadline_ms() >= now_ms {
+            return None;
+        }
+        let due = self.deadlines.pop_first()?;
+        self.take(due.1, |entry| (entry.deadline_ms, entry.hash) == due)
+    }
+
+    fn take(&mut self, hash: u64, matches: impl Fn(&Entry) -> bool) -> Option<Entry> {
+        let (entry, _) = self.entries.find_entry(hash, matches).ok()?.remove();
+        let room = 2 * self.entries.len() + 8;
+        if self.entries.capacity() > 2 * room {
+            self.entries.shrink_to(room, |entry| entry.hash);
+        }
+        Some(entry)
+    }
+}
