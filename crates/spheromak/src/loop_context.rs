@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::io;
 use std::ops::{Deref, DerefMut};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::group::{Content, Group, Work};
 use crate::server::{Placement, Service};
@@ -54,10 +54,29 @@ impl<'a, S: 'static> LoopContext<'a, S> {
         delay: Duration,
         callback: impl FnOnce(&mut LoopContext<S>) + 'static,
     ) -> TimerId {
+        self.once(self.deadline_in(delay), callback)
+    }
+
+    /// Calls back once, no sooner than `time`.
+    #[inline]
+    pub fn at(
+        &mut self,
+        time: Instant,
+        callback: impl FnOnce(&mut LoopContext<S>) + 'static,
+    ) -> TimerId {
+        self.once(self.clock_at(time), callback)
+    }
+
+    #[inline]
+    fn once(
+        &mut self,
+        deadline: u64,
+        callback: impl FnOnce(&mut LoopContext<S>) + 'static,
+    ) -> TimerId {
         let callback = |reactor: &mut Reactor, state: &mut dyn Any| {
             callback(&mut LoopContext::new(reactor, state))
         };
-        self.add_timer(delay, Timer::Once(Box::new(callback)))
+        self.add_timer(deadline, Timer::Once(Box::new(callback)))
     }
 
     /// Calls back every `period`, without drift, until it is cancelled or panics. Missed beats are skipped.
@@ -69,7 +88,8 @@ impl<'a, S: 'static> LoopContext<'a, S> {
         let callback = move |reactor: &mut Reactor, state: &mut dyn Any| {
             callback(&mut LoopContext::new(reactor, state))
         };
-        self.add_timer(period, Timer::Every(Some(Box::new(callback)), nanos(period)))
+        let first = self.deadline_in(period);
+        self.add_timer(first, Timer::Every(Some(Box::new(callback)), nanos(period)))
     }
 
     /// Runs `job` on the worker pool, then `done` on this loop. It is refused while the pool is at

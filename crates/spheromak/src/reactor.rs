@@ -143,7 +143,12 @@ impl Reactor {
     /// Nanoseconds since the group's origin.
     #[inline]
     pub(crate) fn clock(&self) -> u64 {
-        nanos(self.now().saturating_duration_since(self.group.origin))
+        self.clock_at(self.now())
+    }
+
+    #[inline]
+    pub(crate) fn clock_at(&self, time: Instant) -> u64 {
+        nanos(time.saturating_duration_since(self.group.origin))
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 mod timer_queue;
 
 use std::any::Any;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(crate) use timer_queue::TimerQueue;
 
@@ -63,7 +63,17 @@ impl Reactor {
     /// Moves a timer's next call to `delay` from now. Returns whether it was still set.
     #[inline]
     pub fn reset(&mut self, timer: TimerId, delay: Duration) -> bool {
-        let deadline = self.deadline_in(delay);
+        self.reset_to(timer, self.deadline_in(delay))
+    }
+
+    /// Moves a timer's next call to `time`. Returns whether it was still set.
+    #[inline]
+    pub fn reset_at(&mut self, timer: TimerId, time: Instant) -> bool {
+        self.reset_to(timer, self.clock_at(time))
+    }
+
+    #[inline]
+    fn reset_to(&mut self, timer: TimerId, deadline: u64) -> bool {
         let key = match timer.owner {
             Owner::Loop(index) => Some(timer.key).filter(|_| index == self.index),
             Owner::Connection(id) => self.find(id).and_then(|slot| self.queue_key(slot, timer.key)),
@@ -77,8 +87,8 @@ impl Reactor {
     }
 
     #[inline]
-    pub(crate) fn add_timer(&mut self, delay: Duration, timer: Timer) -> TimerId {
-        let key = self.timers.insert(self.deadline_in(delay), timer);
+    pub(crate) fn add_timer(&mut self, deadline: u64, timer: Timer) -> TimerId {
+        let key = self.timers.insert(deadline, timer);
         TimerId { owner: Owner::Loop(self.index), key }
     }
 
@@ -88,7 +98,10 @@ impl Reactor {
         delay: Duration,
         run: impl FnOnce(&mut Self) + 'static,
     ) -> TimerId {
-        self.add_timer(delay, Timer::Once(Box::new(move |reactor, _| run(reactor))))
+        self.add_timer(
+            self.deadline_in(delay),
+            Timer::Once(Box::new(move |reactor, _| run(reactor))),
+        )
     }
 
     /// Returns whether any was due.
