@@ -1,6 +1,7 @@
 //! The `spheromak` command: small servers built on the library's public API.
 
 mod echo;
+mod identity;
 mod options;
 mod redis;
 

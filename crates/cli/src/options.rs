@@ -1,5 +1,6 @@
 //! The options that all servers share.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use spheromak::{Backend, Limits, Listener, Result, Server};
@@ -34,6 +35,14 @@ pub struct Options {
     /// Refuse clients beyond this many
     #[arg(long, global = true, value_name = "N")]
     max_connections: Option<usize>,
+
+    /// Serve TLS with this PEM certificate chain; SIGHUP reads it and the key again
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+
+    /// The PEM private key of --tls-cert
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
 }
 
 fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
@@ -48,9 +57,17 @@ impl Options {
 
     /// The main listener, on `default_port` unless told otherwise.
     pub fn listener(&self, default_port: u16) -> Result<Listener> {
-        Ok(Listener::new(
-            self.listen.clone().unwrap_or_else(|| format!("127.0.0.1:{default_port}")),
-        ))
+        let address = self.listen.clone().unwrap_or_else(|| format!("127.0.0.1:{default_port}"));
+        self.secure(Listener::new(address))
+    }
+
+    /// Puts TLS on a listener, if that is asked for.
+    pub fn secure(&self, listener: Listener) -> Result<Listener> {
+        match (&self.tls_cert, &self.tls_key) {
+            (Some(chain), Some(key)) => Ok(listener.tls(crate::identity::load(chain, key)?)),
+            (None, None) => Ok(listener),
+            _ => Err("--tls-cert and --tls-key go together; they may name the same file".into()),
+        }
     }
 
     /// Applies the options to `server` and runs it.

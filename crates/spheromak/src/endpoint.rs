@@ -21,6 +21,17 @@ impl Endpoint {
         matches!(self.0, Place::Name(_))
     }
 
+    /// The host's name, or else its first IP address.
+    #[cfg(feature = "tls")]
+    pub(crate) fn host(&self) -> Option<String> {
+        match &self.0 {
+            Place::Name(name) => {
+                Some(name.rsplit_once(':').map_or(&**name, |parts| parts.0).into())
+            }
+            Place::Addresses(addresses) => Some(addresses.first()?.ip()?.ip().to_string()),
+        }
+    }
+
     /// Its addresses: at least one. This blocks while a name is looked up.
     pub fn resolve(&self) -> io::Result<Vec<Address>> {
         let addresses: Vec<_> = match &self.0 {

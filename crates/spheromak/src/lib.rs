@@ -51,6 +51,8 @@ mod settings;
 mod slab;
 mod stats;
 mod timers;
+#[cfg(feature = "tls")]
+pub mod tls;
 mod topics;
 
 pub use bytes::Bytes;

@@ -1,0 +1,95 @@
+//! One connection's TLS, as a filter.
+
+use std::io::{BufRead, Write};
+
+use rustls::pki_types::CertificateDer;
+
+use crate::{Connection, Filter, Result};
+
+/// A connection's TLS state, from [`Connection::tls`].
+#[derive(Debug)]
+pub struct Session {
+    rustls: rustls::Connection,
+    has_ended: bool,
+}
+
+impl Session {
+    pub(super) fn new(mut rustls: rustls::Connection) -> Self {
+        // The connection bounds its own output, and each record is taken out at once.
+        rustls.set_buffer_limit(None);
+        Self { rustls, has_ended: false }
+    }
+
+    /// The name that the client asked for (SNI), in lower case. `None` on the client's side.
+    pub fn server_name(&self) -> Option<&str> {
+        match &self.rustls {
+            rustls::Connection::Server(server) => server.server_name(),
+            rustls::Connection::Client(_) => None,
+        }
+    }
+
+    /// The protocol agreed on by ALPN.
+    pub fn alpn(&self) -> Option<&[u8]> {
+        self.rustls.alpn_protocol()
+    }
+
+    /// The peer's verified chain, its own certificate first. Empty if it presented none.
+    pub fn peer_certificates(&self) -> &[CertificateDer<'static>] {
+        self.rustls.peer_certificates().unwrap_or_default()
+    }
+
+    /// All else: the version, the cipher suite, exported keys.
+    pub fn rustls(&self) -> &rustls::Connection {
+        &self.rustls
+    }
+}
+
+impl Filter for Session {
+    fn receive(&mut self, wire: &mut [u8], plain: &mut Vec<u8>) -> Result<()> {
+        let mut wire = &*wire;
+        while !wire.is_empty() && !self.has_ended {
+            self.rustls.read_tls(&mut wire)?;
+            let state = self.rustls.process_new_packets()?;
+            self.has_ended = state.peer_has_closed();
+            let (mut reader, end) =
+                (self.rustls.reader(), plain.len() + state.plaintext_bytes_to_read());
+            while plain.len() < end {
+                let record = reader.fill_buf()?;
+                plain.extend_from_slice(record);
+                let length = record.len();
+                reader.consume(length);
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> Result<()> {
+        self.rustls.writer().write_all(plain)?;
+        self.flush(wire);
+        Ok(())
+    }
+
+    fn flush(&mut self, wire: &mut Vec<u8>) {
+        while self.rustls.wants_write() && self.rustls.write_tls(wire).is_ok() {}
+    }
+
+    fn finish(&mut self, wire: &mut Vec<u8>) {
+        self.rustls.send_close_notify();
+        self.flush(wire);
+    }
+
+    fn is_ready(&self) -> bool {
+        !self.rustls.is_handshaking()
+    }
+
+    fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+}
+
+impl Connection<'_> {
+    /// What the TLS handshake has agreed on; `None` without TLS.
+    pub fn tls(&self) -> Option<&Session> {
+        self.filter()
+    }
+}
