@@ -88,6 +88,19 @@ impl<S: 'static> EventLoop<S> {
     }
 }
 
+/// The two halves of a turn, for a caller that does the sleeping between them.
+#[cfg(feature = "testing")]
+impl<S: 'static> EventLoop<S> {
+    /// How long it would sleep, or `None` once it is done and only needs to be dropped.
+    pub(crate) fn next_wait(&mut self) -> Option<Wait> {
+        (!self.turner.is_done()).then(|| self.turner.how_long())
+    }
+
+    pub(crate) fn turn(&mut self, wait: Wait) -> io::Result<()> {
+        self.state.as_mut().map_or(Ok(()), |state| self.turner.turn(state, wait))
+    }
+}
+
 impl<S: 'static> Drop for EventLoop<S> {
     fn drop(&mut self) {
         if let Some(state) = &mut self.state {
@@ -113,7 +126,8 @@ impl Turner {
     fn run(&mut self, state: &mut dyn Any) -> io::Result<()> {
         Watchdog::start(&self.reactor.group);
         while !self.is_done() {
-            self.turn(state).inspect_err(|_| self.reactor.stop())?;
+            let wait = self.how_long();
+            self.turn(state, wait).inspect_err(|_| self.reactor.stop())?;
         }
         Ok(())
     }
@@ -126,8 +140,7 @@ impl Turner {
         }
     }
 
-    fn turn(&mut self, state: &mut dyn Any) -> io::Result<()> {
-        let wait = self.how_long();
+    fn turn(&mut self, state: &mut dyn Any, wait: Wait) -> io::Result<()> {
         self.reactor.driver.wait(wait)?;
         let is_rung = self.reactor.port().doorbell.answer();
         let started = self.reactor.clock();

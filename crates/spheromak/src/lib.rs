@@ -39,6 +39,7 @@ mod filter;
 mod group;
 mod handler;
 mod handles;
+mod host;
 #[cfg(feature = "http")]
 pub mod http;
 mod loop_context;

@@ -155,7 +155,8 @@ impl<'a, S: 'static> LoopContext<'a, S> {
     ) -> io::Result<ListenerId> {
         let listener = listener.into();
         let service = Service::new(&listener, factory);
-        self.add_acceptor(listener.bind()?, service, Placement::Here)
+        let bound = listener.bind(&self.group.host)?;
+        self.add_acceptor(bound, service, Placement::Here)
     }
 }
 

@@ -14,7 +14,7 @@ use super::deadlines::Deadline;
 use crate::filter::MakeFilter;
 use crate::group::{Content, Group, Work};
 use crate::session::Session;
-use crate::{CloseReason, ConnId, Endpoint, Filter, Reactor, Result};
+use crate::{CloseReason, ConnId, Endpoint, Filter, Reactor, Result, host};
 
 /// Where to connect, and how. A string such as `"example.com:443"` or `"unix:/run/app.sock"`
 /// converts to one, and so does an address.
@@ -81,8 +81,9 @@ impl Reactor {
         }
         if target.endpoint.needs_lookup() {
             self.set_deadline(slot, Deadline::Connect, target.timeout);
-            let look_up =
-                move |group: &Group| group.post(id, Content::Resolved(target.endpoint.resolve()));
+            let look_up = move |group: &Group| {
+                group.post(id, Content::Resolved(host::resolve(&group.host, &target.endpoint)))
+            };
             self.work.push(Work::Loose(Box::new(look_up)));
         } else {
             self.resolved(slot, target.endpoint.resolve());

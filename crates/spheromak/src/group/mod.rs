@@ -24,6 +24,7 @@ pub(crate) use mail::{Content, Mail, Outbox};
 pub(crate) use task_queue::{Task, Tasks};
 pub(crate) use worker_pool::{Job, Strand, Work};
 
+use crate::host::Host;
 use crate::stats::{Counters, Watchdog};
 use crate::{SendError, Settings};
 use directory::Directory;
@@ -56,6 +57,7 @@ pub(crate) struct Group {
     pub(crate) pool: WorkerPool,
     pub(crate) watchdog: Watchdog,
     pub(crate) settings: Settings,
+    pub(crate) host: Host,
     /// Zero on every loop's clock.
     pub(crate) origin: Instant,
     /// Accepted connections that are still open.
@@ -110,15 +112,33 @@ impl Port {
 
 impl Group {
     pub(crate) fn new(settings: Settings, serving: usize, has_acceptor: bool) -> Arc<Self> {
+        Self::on(None, settings, serving, has_acceptor)
+    }
+
+    pub(crate) fn on(
+        host: Host,
+        settings: Settings,
+        serving: usize,
+        has_acceptor: bool,
+    ) -> Arc<Self> {
         static GROUPS: AtomicU32 = AtomicU32::new(0);
-        let (loops, origin) = (serving + usize::from(has_acceptor), Instant::now());
+        let (origin, generation, threads) = match &host {
+            Some(host) => (host.now(), host.first_generation(), 0),
+            None => (
+                Instant::now(),
+                GROUPS.fetch_add(1, Relaxed).reverse_bits(),
+                settings.workers.max(1),
+            ),
+        };
+        let loops = serving + usize::from(has_acceptor);
         Arc::new(Self {
             ports: (0..loops).map(|_| Port::new()).collect(),
             serving,
-            directory: Directory::new(GROUPS.fetch_add(1, Relaxed).reverse_bits()),
+            directory: Directory::new(generation),
             routes: RwLock::new(()),
             audience: Mutex::default(),
-            pool: WorkerPool::new(settings.workers.max(1)),
+            pool: WorkerPool::new(threads),
+            host,
             watchdog: Watchdog::default(),
             settings,
             origin,

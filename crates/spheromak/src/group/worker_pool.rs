@@ -66,7 +66,7 @@ struct Queue {
 }
 
 impl WorkerPool {
-    /// With no threads, work waits for [`run_next`](Self::run_next).
+    /// With no threads, work waits for `run_at`.
     pub(crate) fn new(threads: usize) -> Self {
         let (has_work, is_quiet) = (Condvar::new(), Condvar::new());
         Self { queue: Mutex::default(), has_work, is_quiet, waiting: AtomicUsize::new(0), threads }
@@ -121,6 +121,16 @@ impl WorkerPool {
                 (queue.sleeping, queue.waking) = (queue.sleeping - 1, 0);
             }
         }
+    }
+
+    /// Runs one job on the caller's thread, of the work that is `position` from the queue's front.
+    #[cfg(feature = "testing")]
+    pub(crate) fn run_at(&self, group: &Group, position: usize) {
+        let work = lock(&self.queue).work.remove(position);
+        let unfinished = work.and_then(|work| self.run(group, work));
+        let mut queue = lock(&self.queue);
+        queue.work.extend(unfinished);
+        self.waiting.store(queue.work.len(), Relaxed);
     }
 
     /// Returns a strand that has made way for other work.

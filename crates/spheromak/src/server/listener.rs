@@ -6,6 +6,7 @@ use std::sync::Arc;
 use spheromak_driver::{Address, Stream, socket};
 
 use crate::filter::MakeFilter;
+use crate::host::{self, Host};
 use crate::{Endpoint, Filter, Result};
 
 /// Where to listen, and how. A string such as `"127.0.0.1:7000"` or `"unix:/run/app.sock"` converts
@@ -32,11 +33,14 @@ impl Listener {
         Self { filter: Some(Arc::new(move || Ok(Box::new(make()?)))), ..self }
     }
 
-    pub(crate) fn bind(self) -> io::Result<Bound> {
+    pub(crate) fn bind(self, host: &Host) -> io::Result<Bound> {
         let attempt = || {
             let mut outcome = Err(io::ErrorKind::NotFound.into());
-            for address in self.endpoint.resolve()? {
-                outcome = socket::listen(&address, |_| Ok(()));
+            for address in host::resolve(host, &self.endpoint)? {
+                outcome = match host {
+                    Some(host) => host.listen(&address),
+                    None => socket::listen(&address, |_| Ok(())),
+                };
                 // Another address of the same name would leave its clients split between two servers.
                 if !outcome.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::AddrInUse) {
                     break;

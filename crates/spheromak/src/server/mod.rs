@@ -18,6 +18,7 @@ pub use running::Running;
 
 use crate::codec::Raw;
 use crate::group::Group;
+use crate::host::Host;
 use crate::{
     Backend, Connection, EventLoopThread, Handler, Limits, LoopContext, Reactor, Settings, from_fn,
 };
@@ -25,6 +26,17 @@ use crate::{
 const MOST_LOOPS: usize = 1024;
 
 type OnStart<S> = Arc<dyn Fn(&mut LoopContext<S>) -> io::Result<()> + Send + Sync>;
+
+/// Runs on a loop before its first turn, and returns the name of its back end.
+pub(crate) type SetUp<S> = Box<dyn FnOnce(&mut LoopContext<S>) -> io::Result<&'static str> + Send>;
+
+/// A server whose loops are yet to be built, on threads or in a simulation.
+pub(crate) struct Plan<S> {
+    pub(crate) running: Running<S>,
+    pub(crate) make_state: Arc<dyn Fn(usize) -> S + Send + Sync>,
+    pub(crate) loops: Vec<SetUp<S>>,
+    pub(crate) main_loop: Option<SetUp<()>>,
+}
 
 /// Serves `address` on default settings until SIGINT or SIGTERM, calling `on_bytes` with whatever arrives.
 ///
@@ -47,7 +59,7 @@ pub fn serve(
 pub struct Server<S = ()> {
     make_state: Arc<dyn Fn(usize) -> S + Send + Sync>,
     settings: Settings,
-    loops: usize,
+    loops: Option<usize>,
     listeners: Vec<(Listener, Arc<Service>)>,
     on_start: Vec<OnStart<S>>,
 }
@@ -71,7 +83,7 @@ impl<S: 'static> Server<S> {
         Self {
             make_state: Arc::new(make_state),
             settings: Settings::default(),
-            loops: crate::settings::cores().min(MOST_LOOPS),
+            loops: None,
             listeners: Vec::new(),
             on_start: Vec::new(),
         }
@@ -92,7 +104,7 @@ impl<S: 'static> Server<S> {
     /// How many loops serve connections; by default one a core. One loop also accepts. More get a
     /// main loop that accepts for them.
     pub fn loops(mut self, count: usize) -> Self {
-        self.loops = count;
+        self.loops = Some(count);
         self
     }
 
@@ -150,43 +162,55 @@ impl<S: 'static> Server<S> {
     /// Binds the listeners and starts the loops, each on its own thread. It leaves signals and the
     /// process's limits alone.
     pub fn start(self) -> io::Result<Running<S>> {
-        if !(1..=MOST_LOOPS).contains(&self.loops) {
+        let Plan { mut running, make_state, loops, main_loop } = self.plan(None)?;
+        for (index, set_up) in loops.into_iter().enumerate() {
+            let (group, make_state) = (running.group.clone(), make_state.clone());
+            let (thread, backend) =
+                EventLoopThread::in_group(group, index, move || make_state(index), set_up)?;
+            running.loops.push(thread);
+            running.backend = backend;
+        }
+        if let Some(set_up) = main_loop {
+            let (group, index) = (running.group.clone(), running.loops.len());
+            running.main_loop = Some(EventLoopThread::in_group(group, index, || (), set_up)?.0);
+        }
+        Ok(running)
+    }
+
+    /// Binds the listeners, and decides what each loop does.
+    pub(crate) fn plan(self, host: Host) -> io::Result<Plan<S>> {
+        let cores = host.as_ref().map_or_else(crate::settings::cores, |host| host.cores());
+        let count = self.loops.unwrap_or(cores.min(MOST_LOOPS));
+        if !(1..=MOST_LOOPS).contains(&count) {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidInput,
                 format!("a server has from 1 to {MOST_LOOPS} loops"),
             ));
         }
-        let bound =
-            self.listeners.into_iter().map(|(listener, service)| Ok((listener.bind()?, service)));
+        let bound = self
+            .listeners
+            .into_iter()
+            .map(|(listener, service)| Ok((listener.bind(&host)?, service)));
         let mut bound = bound.collect::<io::Result<Vec<_>>>()?;
         let addresses = bound.iter().map(|(bound, _)| bound.address.clone()).collect();
-        let has_main_loop = self.loops > 1 && !bound.is_empty();
-        let group = Group::new(self.settings, self.loops, has_main_loop);
-        let mut running = Running {
-            group: group.clone(),
-            main_loop: None,
-            loops: Vec::new(),
-            addresses,
-            backend: "",
-        };
-        for index in 0..self.loops {
-            let (make_state, on_start) = (self.make_state.clone(), self.on_start.clone());
+        let has_main_loop = count > 1 && !bound.is_empty();
+        let group = Group::on(host, self.settings, count, has_main_loop);
+        let mut loops: Vec<SetUp<S>> = Vec::new();
+        for _ in 0..count {
+            let on_start = self.on_start.clone();
             let own = if has_main_loop { Vec::new() } else { std::mem::take(&mut bound) };
-            let set_up = move |cx: &mut LoopContext<S>| {
+            loops.push(Box::new(move |cx| {
                 on_start.iter().try_for_each(|set_up| set_up(cx))?;
                 accept(cx, own, || Placement::Here)
-            };
-            let (thread, backend) =
-                EventLoopThread::in_group(group.clone(), index, move || make_state(index), set_up)?;
-            running.loops.push(thread);
-            running.backend = backend;
+            }));
         }
-        if has_main_loop {
-            let set_up = |cx: &mut LoopContext| accept(cx, bound, || Placement::RoundRobin(0));
-            running.main_loop =
-                Some(EventLoopThread::in_group(group, self.loops, || (), set_up)?.0);
-        }
-        Ok(running)
+        let main_loop: SetUp<()> = Box::new(|cx| accept(cx, bound, || Placement::RoundRobin(0)));
+        Ok(Plan {
+            running: Running { group, main_loop: None, loops: Vec::new(), addresses, backend: "" },
+            make_state: self.make_state,
+            loops,
+            main_loop: has_main_loop.then_some(main_loop),
+        })
     }
 
     /// Runs the server as a program's main work, and returns when it has stopped.

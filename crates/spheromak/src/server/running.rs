@@ -11,11 +11,11 @@ use crate::{EventLoopThread, LoopHandle, Reactor};
 /// A [`Server`](crate::Server) on its threads. Dropping it [stops](Self::stop) it and waits for them.
 #[must_use = "dropping it stops the server"]
 pub struct Running<S = ()> {
-    pub(super) group: Arc<Group>,
+    pub(crate) group: Arc<Group>,
     pub(super) main_loop: Option<EventLoopThread>,
     pub(super) loops: Vec<EventLoopThread<S>>,
     pub(super) addresses: Vec<Address>,
-    pub(super) backend: &'static str,
+    pub(crate) backend: &'static str,
 }
 
 impl<S: 'static> Running<S> {
@@ -39,7 +39,7 @@ impl<S: 'static> Running<S> {
 
     /// A handle to the first loop. Any handle reaches all connections and topics.
     pub fn handle(&self) -> LoopHandle<S> {
-        self.loops[0].handle().clone()
+        LoopHandle::new(self.group.clone(), 0)
     }
 
     /// A handle to each loop that serves connections, by index.
