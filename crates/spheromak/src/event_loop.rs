@@ -143,7 +143,7 @@ impl Turner {
     fn turn(&mut self, state: &mut dyn Any, wait: Wait) -> io::Result<()> {
         self.reactor.driver.wait(wait)?;
         let is_rung = self.reactor.port().doorbell.answer();
-        let started = self.reactor.clock();
+        let started = self.reactor.start_turn();
         self.reactor.counters().begin_turn(started);
         self.reactor.group.watchdog.rouse();
 

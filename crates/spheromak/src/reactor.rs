@@ -41,6 +41,7 @@ pub struct Reactor {
     pub(crate) phase: Phase,
     /// The type of the handler that ran last.
     pub(crate) last_handler: &'static str,
+    turn_started: Instant,
     /// The end of the current log window, and the lines in it.
     log_window: (u64, u32),
 }
@@ -49,6 +50,7 @@ impl Reactor {
     pub(crate) fn new(driver: Box<dyn Driver>, group: Arc<Group>, index: usize) -> Self {
         group.ports[index].waker.get_or_init(|| driver.waker());
         Self {
+            turn_started: driver.now(),
             driver,
             connections: Connections::default(),
             limits: group.settings.limits,
@@ -102,6 +104,13 @@ impl Reactor {
         self.driver.now()
     }
 
+    /// What [`now`](Self::now) was when this turn of the loop began. It reads no clock, so it is
+    /// cheap enough for every message.
+    #[inline]
+    pub fn turn_started(&self) -> Instant {
+        self.turn_started
+    }
+
     /// The name of the back end that this loop runs on.
     pub fn backend(&self) -> &'static str {
         self.driver.name()
@@ -151,6 +160,13 @@ impl Reactor {
         nanos(time.saturating_duration_since(self.group.origin))
     }
 
+    /// Notes the time, and returns it as [`clock`](Self::clock) does.
+    #[inline]
+    pub(crate) fn start_turn(&mut self) -> u64 {
+        self.turn_started = self.now();
+        nanos(self.turn_started.saturating_duration_since(self.group.origin))
+    }
+
     #[inline]
     pub(crate) fn port(&self) -> &Port {
         &self.group.ports[usize::from(self.index)]
@@ -178,8 +194,8 @@ impl Reactor {
         self.log(log::Level::Error, format_args!("{what} panicked: {:?}", panic_text(panic)));
     }
 
-    /// Logs a line that a peer can cause, unless there have been too many.
-    pub(crate) fn log(&mut self, level: log::Level, line: fmt::Arguments<'_>) {
+    /// Logs a line that a peer can cause, unless this loop has logged ten in the last ten seconds.
+    pub fn log(&mut self, level: log::Level, line: fmt::Arguments<'_>) {
         if !log::log_enabled!(level) {
             return;
         }
