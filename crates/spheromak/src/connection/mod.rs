@@ -106,6 +106,12 @@ impl Connection<'_> {
         self.reactor.connections[self.slot].queued()
     }
 
+    /// Lets input go on until `bytes` of output are queued, rather than pause at the high-water
+    /// mark: for a peer that sends all of a long request before it reads. Zero undoes it.
+    pub fn read_ahead(&mut self, bytes: usize) {
+        self.reactor.attend(self.slot).read_ahead_bytes = bytes;
+    }
+
     /// Delivers no frame and no EOF until [`resume`](Self::resume). The peer feels it through TCP.
     pub fn pause(&mut self) {
         self.reactor.set(self.slot, Flags::PAUSED);

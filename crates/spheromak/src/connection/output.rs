@@ -133,10 +133,11 @@ impl Reactor {
     fn pause_mark(&self, slot: u32) -> usize {
         let has_room =
             self.counters().queued_bytes.get() < self.limits.loop_read_ahead_bytes as u64;
-        let read_ahead = if has_room && self.has(slot, Flags::READS_AHEAD) {
-            self.limits.read_ahead_bytes
-        } else {
-            0
+        let read_ahead = match &self.connections[slot].extra {
+            _ if !has_room => 0,
+            Some(extra) if extra.read_ahead_bytes > 0 => extra.read_ahead_bytes,
+            _ if self.has(slot, Flags::READS_AHEAD) => self.limits.read_ahead_bytes,
+            _ => 0,
         };
         read_ahead.max(self.limits.high_water_bytes)
     }

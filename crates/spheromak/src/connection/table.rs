@@ -172,6 +172,8 @@ pub(crate) struct Extra {
     pub(crate) reason: Option<CloseReason>,
     /// What the kernel held for the peer at the last sweep.
     pub(crate) undelivered: usize,
+    /// What the handler has asked for in place of the high-water mark.
+    pub(crate) read_ahead_bytes: usize,
 }
 
 impl Extra {
@@ -186,6 +188,7 @@ impl Extra {
             && self.dial.is_none()
             && self.reason.is_none()
             && self.undelivered == 0
+            && self.read_ahead_bytes == 0
     }
 }
 
