@@ -1,6 +1,7 @@
 //! The `spheromak` command: small servers built on the library's public API.
 
 mod echo;
+mod http;
 mod identity;
 mod options;
 mod redis;
@@ -28,6 +29,8 @@ enum Command {
     Echo(echo::Args),
     /// Keep strings in memory for Redis clients, with publish and subscribe (port 6379)
     Redis(redis::Args),
+    /// Serve HTTP/1.1: a greeting and an echo, or the files of a directory (port 8080)
+    Http(http::Args),
 }
 
 fn main() -> ExitCode {
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Echo(args) => echo::run(args, &options),
         Command::Redis(args) => redis::run(args, &options),
+        Command::Http(args) => http::run(args, &options),
     };
     result.map_or_else(
         |error| {

@@ -12,8 +12,10 @@ pub struct Limits {
     /// Bytes in a request's head, and in its trailers. More gets 431. The default is 64 KiB.
     pub max_head: usize,
     /// Bytes of a request's body that are held in memory. More gets 413, unless the body is
-    /// streamed. The default is 16 MiB.
+    /// streamed. The default is 32 MiB.
     pub max_body: usize,
+    /// Bytes of a request's body that is streamed. More gets 413. The default is 16 GiB.
+    pub max_streamed_body: u64,
     /// How long a head may take to arrive, and how long a body may stand still. The default is 30 s.
     pub request_timeout: Duration,
     /// How long a connection may stay open between requests. The default is 75 s, so that a load
@@ -24,8 +26,9 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            max_head: 64 * 1024,
-            max_body: 16 * 1024 * 1024,
+            max_head: 64 << 10,
+            max_body: 32 << 20,
+            max_streamed_body: 16 << 30,
             request_timeout: Duration::from_secs(30),
             keep_alive_timeout: Duration::from_secs(75),
         }

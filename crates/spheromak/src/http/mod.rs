@@ -1,13 +1,35 @@
-//! An HTTP/1.1 server.
+//! An HTTP/1.1 server, to RFC 9112.
+//!
+//! [`Http`] is the handler. It calls a closure, a [`Router`], [`Files`] or your own [`Service`] with
+//! each [`Request`], and sends the [`Response`].
 
+mod date;
+mod fields;
+mod files;
+mod flow;
+mod handler;
 mod head;
+mod later;
 mod limits;
 mod parser;
+mod pipe;
 mod refusal;
 mod request;
+mod response;
+mod router;
+mod service;
 mod syntax;
+mod upload;
+mod wire;
 
+pub use files::Files;
+pub use handler::Http;
+pub use later::Responder;
 pub use limits::Limits;
 pub use parser::{Parser, Part};
+pub use pipe::BodySender;
 pub use refusal::Refusal;
 pub use request::{OwnedRequest, Request, Version};
+pub use response::{Body, Response};
+pub use router::{Route, Routed, Router};
+pub use service::{Exchange, Hold, Intake, Service};

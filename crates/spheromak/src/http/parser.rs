@@ -1,8 +1,9 @@
 //! Cuts a stream of bytes into requests and pieces of their bodies.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::{Limits, Refusal, Request, head, syntax};
+use super::{Limits, Refusal, Request, head, syntax, wire};
+use crate::CloseReason;
 use crate::codec::{Codec, Decoded};
 
 /// Blank lines before a request count as progress, so there must be an end to them.
@@ -237,6 +238,13 @@ impl Codec for Parser {
             _ => None,
         };
         Ok(self.refuse(fault.unwrap_or(Refusal::CUT_SHORT), input))
+    }
+
+    fn farewell(&mut self, reason: &CloseReason, out: &mut Vec<u8>) {
+        // Within a body a response may have begun, which another would corrupt.
+        if matches!(reason, CloseReason::TimedOut) && !self.is_mid_message() {
+            wire::write_failure(408, "the request took too long", false, Instant::now(), out);
+        }
     }
 
     fn is_mid_message(&self) -> bool {

@@ -1,6 +1,8 @@
 use std::fmt;
 
 /// Why a request cannot be served. The client is told, and the connection closes.
+///
+/// A [`Service`](super::Service) can return one as its error, in place of the 500.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refusal {
     /// The status of the response.
@@ -14,7 +16,8 @@ impl Refusal {
     pub(super) const HEAD_TOO_LARGE: Self = Self::new(431, "the header fields are too large");
     pub(super) const BODY_TOO_LARGE: Self = Self::new(413, "the body is too large");
 
-    pub(super) const fn new(status: u16, reason: &'static str) -> Self {
+    /// A refusal with this status and body.
+    pub const fn new(status: u16, reason: &'static str) -> Self {
         Self { status, reason }
     }
 

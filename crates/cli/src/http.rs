@@ -1,0 +1,66 @@
+//! `spheromak http`: a greeting and an echo, or the files of a directory.
+
+use std::path::PathBuf;
+
+use spheromak::http::{Exchange, Files, Http, Intake, Request, Response, Router, Service};
+use spheromak::{Result, Server};
+
+use crate::options::Options;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Serve the files below this directory
+    dir: Option<PathBuf>,
+}
+
+pub fn run(args: Args, options: &Options) -> Result<()> {
+    let (server, listener) = (Server::new(), options.listener(8080)?);
+    options.run(match args.dir.map(Files::new).transpose()? {
+        Some(files) if options.has_workers() => server.listen(listener, move || pooled(&files)),
+        Some(files) => server.listen(listener, move || Http::new(files.clone())),
+        None => {
+            let router = routes(options.has_workers());
+            server.listen(listener, move || Http::new(Demo(router.clone())))
+        }
+    })
+}
+
+fn pooled(files: &Files) -> Http {
+    let files = files.clone();
+    Http::from_fn(move |request, _| {
+        let (files, request) = (files.clone(), request.to_owned_request());
+        Ok(Response::offload(move || files.serve(&request.as_request())))
+    })
+}
+
+fn routes(has_workers: bool) -> Router {
+    Router::new()
+        .any("/", move |_, _| if has_workers { Ok(Response::offload(hello)) } else { hello() })
+        .any("/echo", |_, _| Ok(echo()))
+}
+
+fn hello() -> Result<Response<'static>> {
+    Ok(Response::ok().text("Hello, World!"))
+}
+
+/// Not the request's own type, which could make a browser run what it was made to send.
+fn echo() -> Response<'static> {
+    Response::ok().header("Content-Type", "application/octet-stream")
+}
+
+/// The routes, with a body sent to `/echo` streamed back as it arrives.
+struct Demo(Router);
+
+impl Service for Demo {
+    fn respond<'a>(&'a mut self, request: Request<'a>, cx: &mut Exchange) -> Result<Response<'a>> {
+        self.0.respond(request, cx)
+    }
+
+    fn on_head(&mut self, request: Request, _: &mut Exchange) -> Result<Intake> {
+        Ok(if request.path() == "/echo" { Intake::Transform(echo()) } else { Intake::Collect })
+    }
+
+    fn on_body(&mut self, data: &[u8], _last: bool, cx: &mut Exchange) -> Result<()> {
+        cx.write(data)
+    }
+}

@@ -1,0 +1,93 @@
+//! Conditional and range requests, by RFC 9110 sections 13 and 14.
+
+use std::fs::Metadata;
+use std::ops::Range;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use httpdate::HttpDate;
+
+use crate::http::{Request, syntax};
+
+/// What tells one version of a file from another.
+pub struct Validators {
+    pub tag: String,
+    pub modified: HttpDate,
+}
+
+/// What of a file to send.
+pub enum Selection {
+    Whole,
+    Part(Range<u64>),
+    NotModified,
+    PreconditionFailed,
+    Unsatisfiable,
+}
+
+impl Validators {
+    pub fn of(metadata: &Metadata) -> Self {
+        let modified = metadata.modified().unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH);
+        let age = modified.duration_since(UNIX_EPOCH).unwrap_or_default();
+        Self {
+            tag: format!("\"{:x}-{:x}\"", age.as_nanos(), metadata.len()),
+            modified: modified.min(SystemTime::now()).into(),
+        }
+    }
+
+    pub fn select(&self, request: &Request<'_>, size: u64) -> Selection {
+        let date = |name| parse_date(request.header(name)?);
+        let is_expected = self
+            .is_listed(request, "if-match", b"")
+            .or_else(|| Some(self.modified <= date("if-unmodified-since")?));
+        if is_expected == Some(false) {
+            return Selection::PreconditionFailed;
+        }
+        let is_cached = self
+            .is_listed(request, "if-none-match", b"W/")
+            .or_else(|| Some(self.modified <= date("if-modified-since")?));
+        if is_cached == Some(true) {
+            return Selection::NotModified;
+        }
+        let is_current =
+            |version| version == self.tag.as_bytes() || parse_date(version) == Some(self.modified);
+        request
+            .header("range")
+            .filter(|_| request.method() == "GET")
+            .filter(|_| request.header("if-range").is_none_or(is_current))
+            .and_then(|ranges| select_range(ranges, size))
+            .unwrap_or(Selection::Whole)
+    }
+
+    /// Whether header `name` lists this version, ignoring `prefix` on its tags. `None` without the header.
+    fn is_listed(&self, request: &Request<'_>, name: &str, prefix: &[u8]) -> Option<bool> {
+        let mut tags = request.header_list(name).peekable();
+        tags.peek()?;
+        let own = self.tag.as_bytes();
+        Some(tags.any(|tag| tag == b"*" || tag.strip_prefix(prefix).unwrap_or(tag) == own))
+    }
+}
+
+fn parse_date(text: &[u8]) -> Option<HttpDate> {
+    str::from_utf8(text).ok()?.parse().ok()
+}
+
+/// `None` for what a server may ignore: another unit, a malformed range, or several.
+fn select_range(header: &[u8], size: u64) -> Option<Selection> {
+    let (unit, ranges) = header.split_at_checked("bytes=".len())?;
+    let mut ranges = syntax::elements(ranges);
+    let range = ranges.next()?;
+    if !unit.eq_ignore_ascii_case(b"bytes=") || ranges.next().is_some() {
+        return None;
+    }
+    let number = |digits| syntax::number(digits, 10);
+    let dash = memchr::memchr(b'-', range)?;
+    let range = match (&range[..dash], &range[dash + 1..]) {
+        ([], _) if size == 0 => return None,
+        ([], suffix) => size.saturating_sub(number(suffix)?)..size,
+        (first, []) => number(first)?..size,
+        (first, last) => {
+            let (first, last) = (number(first)?, number(last)?);
+            (first <= last).then_some(first..last.saturating_add(1).min(size))?
+        }
+    };
+    Some(if range.is_empty() { Selection::Unsatisfiable } else { Selection::Part(range) })
+}
