@@ -120,7 +120,22 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
     /// handler, and its result gets `on_open` and later the connection's one `on_close`. Subscriptions
     /// stay. Timers and other callbacks that were written for this handler's type are no longer called.
     pub fn switch<N: Handler<S>>(&mut self, next: impl FnOnce(H) -> N + Send + 'static) {
-        let exchange = |old| session::unboxed::<H, S>(old).map(|old| session::boxed(next(old)));
+        self.switch_with(|old| {
+            let new = next(old);
+            let codec = new.codec();
+            (new, codec)
+        });
+    }
+
+    /// Like [`switch`](Self::switch), but `next` also makes the codec, say from what a handshake agreed.
+    pub fn switch_with<N: Handler<S>>(
+        &mut self,
+        next: impl FnOnce(H) -> (N, N::Codec) + Send + 'static,
+    ) {
+        let exchange = |old| {
+            let (handler, codec) = next(session::unboxed::<H, S>(old)?);
+            Ok(session::boxed_with(handler, codec))
+        };
         self.connection
             .reactor
             .reserve(self.connection.slot, Some(Answer::Switch(Box::new(exchange))));

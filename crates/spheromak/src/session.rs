@@ -54,7 +54,15 @@ struct Typed<H: Handler<S>, S> {
 }
 
 pub(crate) fn boxed<H: Handler<S>, S: 'static>(handler: H) -> Box<dyn Session> {
-    Box::new(Typed { codec: handler.codec(), handler, state: PhantomData })
+    let codec = handler.codec();
+    boxed_with(handler, codec)
+}
+
+pub(crate) fn boxed_with<H: Handler<S>, S: 'static>(
+    handler: H,
+    codec: H::Codec,
+) -> Box<dyn Session> {
+    Box::new(Typed { codec, handler, state: PhantomData })
 }
 
 /// Gives the session back if its handler is of another type.
