@@ -84,6 +84,7 @@ impl Publications {
         let ends = self.ends[run.messages.clone()].iter();
         ends.map(move |&end| Message {
             topic,
+            kind: 0,
             payload: &self.data[mem::replace(&mut start, end)..end],
         })
     }

@@ -32,6 +32,8 @@ pub type Encoder = fn(Message<'_>, &mut Vec<u8>) -> Result<()>;
 pub struct Message<'a> {
     /// The topic, if the message was published.
     pub topic: Option<&'a [u8]>,
+    /// What the sender gave to [`Connection::send_as`], and otherwise 0.
+    pub kind: u8,
     /// What the sender gave.
     pub payload: &'a [u8],
 }
@@ -39,7 +41,7 @@ pub struct Message<'a> {
 impl<'a> Message<'a> {
     /// A message that was sent directly, not published.
     pub fn new(payload: &'a [u8]) -> Self {
-        Self { topic: None, payload }
+        Self { topic: None, kind: 0, payload }
     }
 }
 

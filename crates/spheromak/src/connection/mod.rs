@@ -27,7 +27,7 @@ pub(crate) use replies::Answer;
 pub(crate) use table::{Connections, Flags};
 use table::{Extra, Slot};
 
-use crate::codec::Encoder;
+use crate::codec::{Encoder, Message};
 use crate::{CloseReason, ConnHandle, ConnId, Reactor};
 
 /// One connection, as a callback sees it. It dereferences to its loop's [`Reactor`].
@@ -56,10 +56,17 @@ impl Connection<'_> {
     /// Queues a message, framed by the connection's encoder. If that refuses it, the connection closes.
     #[inline]
     pub fn send(&mut self, payload: impl AsRef<[u8]>) {
+        self.send_as(0, payload);
+    }
+
+    /// Like [`send`](Self::send), for a protocol with several kinds of message, such as WebSocket's
+    /// text and binary. What `kind` means is up to the encoder.
+    #[inline]
+    pub fn send_as(&mut self, kind: u8, payload: impl AsRef<[u8]>) {
+        let message = Message { kind, ..Message::new(payload.as_ref()) };
         let encoder = self.reactor.connections[self.slot].encoder;
-        if let Err(error) = self
-            .reactor
-            .write(self.slot, |output| output::encode(encoder, payload.as_ref(), output))
+        if let Err(error) =
+            self.reactor.write(self.slot, |output| output::encode(encoder, message, output))
         {
             self.reactor.close(self.slot, CloseReason::Error(error));
         }

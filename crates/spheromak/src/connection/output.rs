@@ -188,7 +188,9 @@ impl Reactor {
         let encoder = self.connections[slot].encoder;
         let mut result = Ok(());
         let take = |reactor: &mut Self| {
-            reactor.take_foreign(slot, |output| result = encode(encoder, payload, output))
+            reactor.take_foreign(slot, |output| {
+                result = encode(encoder, Message::new(payload), output)
+            })
         };
         match (self.guard("an encoder", take), result) {
             (None, _) => self.close(slot, CloseReason::Panicked),
@@ -346,12 +348,12 @@ impl Reactor {
 #[inline]
 pub(super) fn encode(
     encoder: crate::codec::Encoder,
-    payload: &[u8],
+    message: Message<'_>,
     output: &mut Outgoing,
 ) -> crate::Result<()> {
     let buffer = output.buffer();
     let length = buffer.len();
-    encoder(Message::new(payload), buffer).inspect_err(|_| buffer.truncate(length))
+    encoder(message, buffer).inspect_err(|_| buffer.truncate(length))
 }
 
 #[inline]

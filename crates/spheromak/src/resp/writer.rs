@@ -152,7 +152,7 @@ impl<'a> Writer<'a> {
         words.iter().fold(self.array(words.len()), Self::bulk)
     }
 
-    fn message(&mut self, Message { topic, payload }: Message<'_>) -> Result<()> {
+    fn message(&mut self, Message { topic, payload, .. }: Message<'_>) -> Result<()> {
         match topic {
             Some(topic) => self.push(3).bulk("message").bulk(topic).bulk(payload),
             None => self.raw(payload),
