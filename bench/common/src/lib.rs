@@ -1,0 +1,57 @@
+//! What the runner and the programs that it starts agree on.
+
+pub mod slices;
+pub mod work;
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+
+use socket2::{Domain, Socket, Type};
+
+/// How much a peer or a floor asks for in one read.
+pub const READ_SIZE: usize = 64 * 1024;
+
+/// The body that every HTTP server gives for `/`.
+pub const HELLO: &str = "Hello, World!";
+
+/// The content type of [`HELLO`].
+pub const HELLO_TYPE: &str = "text/plain; charset=utf-8";
+
+/// Any free port on loopback.
+pub const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+/// Listens on a free port and tells the runner which.
+pub fn listen() -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    // Accepted sockets inherit this, which saves a system call on each.
+    socket.set_tcp_nodelay(true)?;
+    socket.bind(&ANY_PORT.into())?;
+    socket.listen(4096)?;
+    let listener = TcpListener::from(socket);
+    announce(listener.local_addr()?);
+    Ok(listener)
+}
+
+/// Prints the line that the runner waits for.
+pub fn announce(address: SocketAddr) {
+    eprintln!("listening on {address}");
+}
+
+/// A quick, repeatable sequence of numbers (xorshift).
+pub struct Random(u64);
+
+impl Default for Random {
+    fn default() -> Self {
+        Self(0x9e37_79b9_7f4a_7c15)
+    }
+}
+
+impl Random {
+    /// The next number in `0..limit`.
+    pub fn below(&mut self, limit: usize) -> usize {
+        self.0 ^= self.0 << 13;
+        self.0 ^= self.0 >> 7;
+        self.0 ^= self.0 << 17;
+        ((u128::from(self.0) * limit as u128) >> 64) as usize
+    }
+}

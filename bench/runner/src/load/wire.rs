@@ -1,0 +1,143 @@
+//! One non-blocking connection to the server, plain or under TLS.
+
+use std::io::{self, BufRead, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::{AsRawFd, RawFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::crypto::ring;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use socket2::{Domain, Socket, Type};
+
+use super::check::Checker;
+use super::{Load, Pace, Transport};
+use crate::os;
+
+/// The most that one call writes, so that a large message leaves room for the other connections.
+const WRITE_SIZE: usize = 256 * 1024;
+
+/// Opens connections, each from the next of 127.0.0.2 to 127.0.0.251, so that ports do not run out.
+pub struct Dialer {
+    server: SocketAddr,
+    load: Load,
+    tls: Option<Arc<ClientConfig>>,
+    dialed: usize,
+}
+
+impl Dialer {
+    pub fn new(server: SocketAddr, load: Load, certificate: &Path) -> anyhow::Result<Self> {
+        let mut tls = None;
+        if load.transport == Transport::Tls {
+            let mut roots = RootCertStore::empty();
+            roots.add(CertificateDer::from_pem_file(certificate)?)?;
+            #[expect(deprecated, reason = "both sides of the TLS rows use ring")]
+            let config = ClientConfig::builder_with_provider(ring::default_provider().into())
+                .with_safe_default_protocol_versions()?
+                .with_root_certificates(roots);
+            tls = Some(Arc::new(config.with_no_client_auth()));
+        }
+        Ok(Self {
+            server,
+            load,
+            tls,
+            dialed: 0,
+        })
+    }
+
+    pub fn dial(&mut self) -> io::Result<Wire> {
+        let socket = self.socket()?;
+        let source = Ipv4Addr::new(127, 0, 0, 2 + (self.dialed % 250) as u8);
+        self.dialed += 1;
+        socket.bind(&SocketAddr::from((source, 0)).into())?;
+        // Until the handshake is over a write would block, and is tried again like any other.
+        match socket.connect(&self.server.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => {}
+        }
+        let tls = self.tls.clone().map(|config| {
+            let name = "localhost".try_into().map_err(io::Error::other)?;
+            ClientConnection::new(config, name)
+                .map(Box::new)
+                .map_err(io::Error::other)
+        });
+        Ok(Wire {
+            socket,
+            tls: tls.transpose()?,
+        })
+    }
+
+    fn socket(&self) -> io::Result<Socket> {
+        if self.load.transport == Transport::Udp {
+            return Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None);
+        }
+        let socket = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?;
+        os::choose_port_on_connect(&socket)?;
+        // Where closing is measured it is orderly. Elsewhere a reset leaves nothing in TIME_WAIT.
+        if self.load.pace != Pace::Reconnect {
+            socket.set_tcp_nodelay(true)?;
+            socket.set_linger(Some(Duration::ZERO))?;
+        }
+        Ok(socket)
+    }
+}
+
+pub struct Wire {
+    socket: Socket,
+    tls: Option<Box<ClientConnection>>,
+}
+
+impl Wire {
+    pub fn fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+
+    /// Writes some of `data` and drops that from it. Returns whether anything is left to write.
+    pub fn send(&mut self, data: &mut &[u8]) -> io::Result<bool> {
+        let piece = &data[..data.len().min(WRITE_SIZE)];
+        let Some(tls) = &mut self.tls else {
+            if !piece.is_empty() {
+                *data = &data[unless_blocked(self.socket.send(piece))?.unwrap_or(0)..];
+            }
+            return Ok(!data.is_empty());
+        };
+        *data = &data[tls.writer().write(piece)?..];
+        while tls.wants_write() && unless_blocked(tls.write_tls(&mut self.socket))?.is_some() {}
+        Ok(!data.is_empty() || tls.wants_write())
+    }
+
+    /// Reads once, and gives what came to `checker`.
+    pub fn receive(&mut self, buffer: &mut [u8], checker: &mut Checker) -> io::Result<()> {
+        let mut data = match unless_blocked(self.socket.read(buffer))? {
+            None => return Ok(()),
+            Some(0) => return Err(io::Error::other("the server closed the connection")),
+            Some(length) => &buffer[..length],
+        };
+        let Some(tls) = &mut self.tls else {
+            return checker.feed(data);
+        };
+        while !data.is_empty() {
+            if tls.read_tls(&mut data)? == 0 {
+                return Err(io::Error::other("the server ended TLS"));
+            }
+            tls.process_new_packets().map_err(io::Error::other)?;
+            let mut reader = tls.reader();
+            while let Some(text @ [_, ..]) = unless_blocked(reader.fill_buf())? {
+                let length = text.len();
+                checker.feed(text)?;
+                reader.consume(length);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+        result => result.map(Some),
+    }
+}

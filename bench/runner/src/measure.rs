@@ -1,0 +1,143 @@
+//! Runs one row: every contender stays up, and they take turns at short slices.
+
+use std::io::IsTerminal;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::os;
+use crate::outcome::{Outcome, Slice};
+use crate::process::Worker;
+use crate::rows::{Contender, Metric, Row};
+use crate::stage::{Server, Stage};
+
+/// Time for a server to finish and go to sleep, which also makes its CPU clock exact.
+const SETTLE: Duration = Duration::from_millis(5);
+const WARM_UP_CONNECTIONS: usize = 10;
+
+#[derive(Clone, Copy)]
+pub struct Schedule {
+    pub rounds: u32,
+    pub slice: Duration,
+}
+
+/// A contender that is up. The worker is its generator, or itself if it is in-process.
+struct Entrant {
+    worker: Worker,
+    server: Option<Server>,
+}
+
+/// One outcome for each of the row's contenders.
+pub fn row(stage: &Stage, row: &Row, schedule: Schedule) -> Vec<Outcome> {
+    if row.metric == Metric::BytesPerConnection {
+        return row
+            .contenders
+            .iter()
+            .map(|contender| memory(stage, row, contender, schedule))
+            .collect();
+    }
+    let start = |contender: &Contender| {
+        progress(&format!("starting {}", contender.name));
+        Entrant::start(stage, row, contender).map(|entrant| (entrant, Vec::new()))
+    };
+    let mut entrants: Vec<_> = row.contenders.iter().map(start).collect();
+    // Round 0 warms up and is not counted.
+    for round in 0..=schedule.rounds {
+        progress(&format!("round {round} of {}", schedule.rounds));
+        let count = entrants.len();
+        for turn in 0..count {
+            // The order reverses each round, so that a steady drift favours nobody.
+            let entry = &mut entrants[if round % 2 == 0 {
+                turn
+            } else {
+                count - 1 - turn
+            }];
+            let Ok((entrant, slices)) = entry else {
+                continue;
+            };
+            match entrant.slice(schedule.slice) {
+                Ok(slice) => slices.extend((round > 0).then_some(slice)),
+                Err(error) => *entry = Err(Outcome::failed(&error)),
+            }
+        }
+    }
+    progress("");
+    let outcome = |entry: Result<_, _>| {
+        entry.map_or_else(|outcome| outcome, |(_, slices)| Outcome::Timed(slices))
+    };
+    entrants.into_iter().map(outcome).collect()
+}
+
+impl Entrant {
+    fn start(stage: &Stage, row: &Row, contender: &Contender) -> Result<Self, Outcome> {
+        if row.load.is_none() {
+            let worker = stage
+                .in_process(row, contender)
+                .map_err(|error| Outcome::skipped(&error))?;
+            return Ok(Self {
+                worker,
+                server: None,
+            });
+        }
+        let server = stage
+            .server(row, contender)
+            .map_err(|error| Outcome::skipped(&error))?;
+        let worker = stage
+            .generator(row, contender, &server, None)
+            .map_err(|error| Outcome::failed(&error))?;
+        Ok(Self {
+            worker,
+            server: Some(server),
+        })
+    }
+
+    fn slice(&mut self, length: Duration) -> Result<Slice> {
+        let pid = self
+            .server
+            .as_ref()
+            .map_or(&self.worker.process, |server| &server.process)
+            .id();
+        let before = os::cpu_time(pid)?;
+        let sample = self.worker.slice(length);
+        sleep(SETTLE);
+        // A server's last words say more than its client's broken connection.
+        if let Some(server) = &mut self.server {
+            server.process.check_alive()?;
+        }
+        Ok(Slice {
+            sample: sample?,
+            cpu: os::cpu_time(pid)? - before,
+        })
+    }
+}
+
+fn memory(stage: &Stage, row: &Row, contender: &Contender, schedule: Schedule) -> Outcome {
+    let server = match stage.server(row, contender) {
+        Ok(server) => server,
+        Err(error) => return Outcome::skipped(&error),
+    };
+    let resident = || {
+        sleep(schedule.slice);
+        os::resident_bytes(server.process.id())
+    };
+    let growth = || -> Result<f64> {
+        stage
+            .generator(row, contender, &server, Some(WARM_UP_CONNECTIONS))?
+            .slice(schedule.slice)?;
+        let empty = resident()?;
+        let _connections = stage.generator(row, contender, &server, None)?;
+        Ok(resident()?.saturating_sub(empty) as f64)
+    };
+    let connections = row.load_for(contender).map_or(1, |load| load.connections);
+    growth().map_or_else(
+        |error| Outcome::failed(&error),
+        |bytes| Outcome::Sized(bytes / connections as f64),
+    )
+}
+
+fn progress(text: &str) {
+    if std::io::stderr().is_terminal() {
+        eprint!("\x1b[K  {text}\r");
+    }
+}

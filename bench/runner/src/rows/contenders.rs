@@ -1,0 +1,164 @@
+//! How each contender is started.
+
+use super::{Contender, Program};
+use crate::load::Load;
+
+const NGINX: &str = "
+daemon off;
+master_process off;
+pid {dir}/nginx.pid;
+events { worker_connections 4096; }
+http {
+    access_log off;
+    sendfile on;
+    tcp_nopush on;
+    tcp_nodelay on;
+    open_file_cache max=100;
+    keepalive_requests 1000000000;
+    keepalive_timeout 1h;
+    client_body_temp_path {dir}/nginx;
+    proxy_temp_path {dir}/nginx;
+    fastcgi_temp_path {dir}/nginx;
+    uwsgi_temp_path {dir}/nginx;
+    scgi_temp_path {dir}/nginx;
+    server { listen 127.0.0.1:{port}; root {dir}/files; }
+}
+";
+
+const HAPROXY: &str = "
+global
+    nbthread 1
+    maxconn 2000
+    tune.bufsize 131072
+listen relay
+    mode tcp
+    timeout connect 10s
+    timeout client 1h
+    timeout server 1h
+    bind 127.0.0.1:{port}
+    server upstream {upstream}
+";
+
+fn contender(name: &str, program: Program, arguments: &str) -> Contender {
+    Contender {
+        name: name.into(),
+        program,
+        arguments: arguments.into(),
+        config: String::new(),
+        load: None,
+    }
+}
+
+impl Contender {
+    pub(super) fn named(self, name: &str) -> Self {
+        Self {
+            name: name.into(),
+            ..self
+        }
+    }
+
+    pub(super) fn under(self, load: Load) -> Self {
+        Self {
+            load: Some(load),
+            ..self
+        }
+    }
+}
+
+/// The shipped binary, on one loop unless `arguments` say otherwise.
+pub fn spheromak(arguments: &str) -> Contender {
+    let loops = if arguments.contains("--loops") {
+        ""
+    } else {
+        "--loops 1"
+    };
+    contender(
+        "spheromak",
+        Program::Spheromak,
+        &format!("{arguments} {loops} --listen 127.0.0.1:0"),
+    )
+}
+
+pub fn spheromak_on(backend: &str, arguments: &str) -> Contender {
+    spheromak(&format!("{arguments} --backend {backend}")).named(&format!("spheromak-{backend}"))
+}
+
+pub fn spheromak_tls(arguments: &str) -> Contender {
+    spheromak(&format!(
+        "{arguments} --tls-cert {{dir}}/cert.pem --tls-key {{dir}}/key.pem"
+    ))
+}
+
+pub fn spheromak_in_process(mode: &str) -> Contender {
+    contender("spheromak", Program::Built("spheromak-in-process"), mode)
+}
+
+pub fn epoll_floor() -> Contender {
+    contender("epoll-floor", Program::Built("epoll-floor"), "")
+}
+
+pub fn uring_floor() -> Contender {
+    contender("uring-floor", Program::Built("uring-floor"), "")
+}
+
+pub fn tokio(mode: &str) -> Contender {
+    contender("tokio", Program::Built("tokio-peer"), mode)
+}
+
+pub fn tokio_rustls(mode: &str) -> Contender {
+    tokio(&format!("{mode} {{dir}}/cert.pem {{dir}}/key.pem")).named("tokio-rustls")
+}
+
+pub fn tokio_in_process(mode: &str) -> Contender {
+    contender("tokio", Program::Built("tokio-in-process"), mode)
+}
+
+/// Echo on each of the async runtimes.
+pub fn runtimes() -> [Contender; 3] {
+    [
+        tokio("echo"),
+        contender("monoio", Program::Built("monoio-peer"), ""),
+        contender("compio", Program::Built("compio-peer"), ""),
+    ]
+}
+
+pub fn hyper() -> Contender {
+    tokio("http").named("hyper")
+}
+
+pub fn ntex() -> Contender {
+    contender("ntex", Program::Built("ntex-peer"), "")
+}
+
+pub fn fastwebsockets() -> [Contender; 2] {
+    [
+        tokio("websocket").named("fastwebsockets"),
+        tokio("websocket-batched").named("fastwebsockets-batched"),
+    ]
+}
+
+pub fn redis() -> Contender {
+    let config = "bind 127.0.0.1\nport {port}\ndir {dir}\nsave \"\"\nappendonly no\n".into();
+    Contender {
+        config,
+        ..contender("redis", Program::Installed("redis-server"), "{config}")
+    }
+}
+
+/// One process that does the one worker's job, so that its CPU clock covers everything.
+pub fn nginx() -> Contender {
+    let arguments = "-e stderr -p {dir} -c {config}";
+    Contender {
+        config: NGINX.into(),
+        ..contender("nginx", Program::Installed("nginx"), arguments)
+    }
+}
+
+/// Copying and splicing, since which is faster depends on the size of a message.
+pub fn haproxy() -> [Contender; 2] {
+    let splice = "    option splice-request\n    option splice-response\n";
+    [("haproxy", ""), ("haproxy-splice", splice)].map(|(name, options)| Contender {
+        config: format!("{HAPROXY}{options}"),
+        ..contender(name, Program::Installed("haproxy"), "-db -f {config}")
+    })
+}
