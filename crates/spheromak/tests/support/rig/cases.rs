@@ -1,0 +1,125 @@
+//! Runs each case of a test in a process of its own: this program again, told which test and case.
+
+use std::cell::Cell;
+use std::io::Write;
+use std::process::{self, Command};
+use std::{env, io, thread};
+
+use spheromak::Backend;
+
+use super::{PATIENCE, Rig, journal};
+
+/// Tells a child what to run.
+const CHILD: &str = "SPHEROMAK_CHILD_CASE";
+/// Not zero, which a child that ran nothing would exit with too.
+const PASSED: i32 = 42;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Tcp,
+    Unix,
+}
+
+/// Where a test runs.
+pub struct Cases {
+    pub backends: Vec<Backend>,
+    pub transports: Vec<Transport>,
+}
+
+/// For a body that deals with the world only through its [`Rig`].
+pub fn everywhere(body: impl Fn(&Rig)) {
+    Cases::kernel().run(body);
+}
+
+/// For a body that needs real sockets, threads or time.
+pub fn on_kernel(body: impl Fn(&Rig)) {
+    Cases::kernel().run(body);
+}
+
+/// For a body that needs the kernel's TCP.
+pub fn on_tcp(body: impl Fn(&Rig)) {
+    Cases { transports: vec![Transport::Tcp], ..Cases::kernel() }.run(body);
+}
+
+/// Runs `body` once, in a process of its own.
+pub fn alone(body: impl FnOnce()) {
+    let mut body = Some(body);
+    isolate(&["alone".into()], |_| body.take().unwrap()());
+}
+
+impl Cases {
+    pub fn kernel() -> Self {
+        Self { backends: Backend::native(), transports: vec![Transport::Tcp, Transport::Unix] }
+    }
+
+    pub fn run(self, body: impl Fn(&Rig)) {
+        let (mut names, mut cases) = (Vec::new(), Vec::new());
+        for backend in self.backends.iter().filter(|backend| is_available(backend)) {
+            for &transport in &self.transports {
+                names.push(format!("{backend}/{transport:?}").to_lowercase());
+                cases.push((backend.clone(), transport));
+            }
+        }
+        isolate(&names, |index| Rig::run(cases[index].0.clone(), cases[index].1, &body));
+    }
+}
+
+/// A child asks nothing, so that it starts with no trace of another back end.
+fn is_available(backend: &Backend) -> bool {
+    if env::var_os(CHILD).is_some() {
+        return true;
+    }
+    let Err(error) = backend.open() else {
+        return true;
+    };
+    assert!(env::var_os("CI").is_none(), "CI must test every back end: {error}");
+    // The test runner would hide `eprintln!`.
+    let line = format!("SKIPPED {} on {backend}: {error}\n", test_name());
+    io::stderr().write_all(line.as_bytes()).unwrap();
+    false
+}
+
+fn test_name() -> String {
+    thread::current().name().expect("the runner names a test's thread after it").into()
+}
+
+fn isolate(names: &[String], mut run: impl FnMut(usize)) {
+    thread_local!(static CALLS: Cell<usize> = const { Cell::new(0) });
+    let call = CALLS.replace(CALLS.get() + 1);
+    let label = |name: &String| format!("{call} {name}");
+    if let Ok(wanted) = env::var(CHILD) {
+        if let Some(index) = names.iter().position(|name| label(name) == wanted) {
+            prepare_child();
+            run(index);
+            process::exit(PASSED);
+        }
+        return;
+    }
+    let (test, only) = (test_name(), env::var("SPHEROMAK_CASES").unwrap_or_default());
+    let failures: String = thread::scope(|scope| {
+        let chosen = names.iter().filter(|name| name.contains(&only));
+        let children: Vec<_> =
+            chosen.map(|name| scope.spawn(|| run_child(&test, &label(name), name))).collect();
+        children.into_iter().filter_map(|child| child.join().unwrap()).collect()
+    });
+    assert!(failures.is_empty(), "{failures}");
+}
+
+/// Returns a report if it failed.
+fn run_child(test: &str, label: &str, name: &str) -> Option<String> {
+    let mut command = Command::new(env::current_exe().unwrap());
+    let output = command.args(["--exact", test, "--nocapture"]).env(CHILD, label).output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    (output.status.code() != Some(PASSED))
+        .then(|| format!("\n--- on {name} ({}):\n{}\n", output.status, errors.trim()))
+}
+
+fn prepare_child() {
+    spheromak_driver::process::raise_descriptor_limit().unwrap();
+    journal::capture_log();
+    thread::spawn(|| {
+        thread::sleep(3 * PATIENCE);
+        eprintln!("the case hangs{}", journal::summary());
+        process::exit(1);
+    });
+}
