@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use spheromak::{Backend, Limits, Listener, Result, Server};
+use spheromak::{Backend, Balance, Limits, Listener, Result, Server};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server options")]
@@ -19,6 +19,10 @@ pub struct Options {
     /// 1: one loop accepts and serves. More: a main loop accepts for N sub-loops [default: one a core]
     #[arg(long, global = true, value_name = "N")]
     loops: Option<usize>,
+
+    /// round-robin, least-connections, least-busy, hash or reuseport
+    #[arg(long, global = true, value_name = "NAME", default_value = "round-robin")]
+    balance: Balance,
 
     /// Run the business logic on a pool of N threads; 0: on the loop
     #[arg(long, global = true, value_name = "N", default_value_t = 0)]
@@ -83,6 +87,7 @@ impl Options {
             Limits { idle_timeout, connections: self.max_connections, ..Limits::default() };
         Ok(server
             .backend(self.backend.clone())
+            .balance(self.balance.clone())
             .busy_poll(self.busy_poll.unwrap_or_default())
             .limits(limits)
             .run()?)

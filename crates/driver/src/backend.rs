@@ -4,6 +4,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use crate::poller::{Poll, Select};
 use crate::readiness::Readiness;
 use crate::{Driver, Poller};
 
@@ -27,20 +28,34 @@ pub enum Backend {
     Epoll,
     /// epoll, edge-triggered.
     EpollEdge,
+    /// `poll`.
+    Poll,
+    /// `select`, for descriptors of any number.
+    Select,
+    /// kqueue, on macOS.
+    Kqueue,
     /// A [`Poller`] of your own; see [`Backend::custom`].
     Custom(Arc<dyn Fn() -> io::Result<Box<dyn Poller>> + Send + Sync>),
 }
 
 impl Backend {
     /// Every back end that has a name, whether or not this system has it.
-    const NAMED: &[Self] = &[Self::Auto, Self::Uring, Self::Epoll, Self::EpollEdge];
+    const NAMED: &[Self] = &[
+        Self::Auto,
+        Self::Uring,
+        Self::Epoll,
+        Self::EpollEdge,
+        Self::Poll,
+        Self::Select,
+        Self::Kqueue,
+    ];
 
     /// The back ends that this system is expected to have, `Auto` aside.
     pub fn native() -> Vec<Self> {
         if cfg!(target_os = "linux") {
-            vec![Self::Uring, Self::Epoll, Self::EpollEdge]
+            vec![Self::Uring, Self::Epoll, Self::EpollEdge, Self::Poll, Self::Select]
         } else {
-            vec![]
+            vec![Self::Kqueue, Self::Poll, Self::Select]
         }
     }
 
@@ -58,6 +73,9 @@ impl Backend {
             Self::Uring | Self::UringSized { .. } => "uring",
             Self::Epoll => "epoll",
             Self::EpollEdge => "epoll-et",
+            Self::Poll => "poll",
+            Self::Select => "select",
+            Self::Kqueue => "kqueue",
             Self::Custom(_) => "custom",
         }
     }
@@ -95,8 +113,13 @@ impl Backend {
             Self::EpollEdge => {
                 Box::new(Readiness::new(Box::new(Epoll::new()?))?.edge_triggered(self.name()))
             }
+            #[cfg(target_vendor = "apple")]
+            Self::Auto | Self::Kqueue => {
+                Box::new(Readiness::new(Box::new(crate::poller::Kqueue::new()?))?)
+            }
+            Self::Poll => Box::new(Readiness::new(Box::new(Poll::new()))?),
+            Self::Select => Box::new(Readiness::new(Box::new(Select::new()))?),
             Self::Custom(make) => Box::new(Readiness::new(make()?)?),
-            #[allow(unreachable_patterns)]
             _ => {
                 return Err(io::Error::new(
                     io::ErrorKind::Unsupported,

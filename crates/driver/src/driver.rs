@@ -1,5 +1,6 @@
 //! The seam between the loop and a back end.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
@@ -10,7 +11,7 @@ use std::time::Instant;
 
 use socket2::SockRef;
 
-use crate::{Address, Interest, Outgoing, Ready, Stream, Trigger, socket};
+use crate::{Address, Interest, Outgoing, Ready, SocketOptions, Stream, Trigger, socket};
 
 /// The most that one receive delivers.
 pub(crate) const RECEIVE_BYTES: usize = 120 * 1024;
@@ -26,6 +27,11 @@ pub trait Driver {
     /// The loop's clock.
     fn now(&self) -> Instant {
         Instant::now()
+    }
+
+    /// Seeds the loop's random numbers. A simulation derives it from its own seed.
+    fn seed(&self) -> u64 {
+        RandomState::new().hash_one(())
     }
 
     /// Ends the current or the next [`wait`](Self::wait) from any thread.
@@ -51,7 +57,7 @@ pub trait Driver {
     fn attach(&mut self, slot: u32, stream: Stream);
 
     /// Starts to connect; [`Event::Connected`] follows. If it fails at once, the slot stays free.
-    fn connect(&mut self, slot: u32, address: &Address) -> io::Result<()>;
+    fn connect(&mut self, slot: u32, address: &Address, options: &SocketOptions) -> io::Result<()>;
 
     /// Switches reading on or off. Bytes that were already on their way arrive after it is off.
     fn set_reading(&mut self, slot: u32, reading: bool);

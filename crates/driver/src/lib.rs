@@ -6,8 +6,9 @@
 
 mod backend;
 mod driver;
+mod options;
 mod outgoing;
-mod poller;
+pub mod poller;
 pub mod process;
 mod readiness;
 pub mod socket;
@@ -18,6 +19,8 @@ mod wakeup;
 
 pub use backend::{Backend, ParseBackendError};
 pub use driver::{Driver, Event, Lent, Sent, Wait, Watch};
+pub use options::SocketOptions;
 pub use outgoing::{Outgoing, Piece};
 pub use poller::{Interest, Poller, Ready, Trigger};
 pub use socket::{Address, Stream};
+pub use socket2::Socket;

@@ -1,7 +1,10 @@
 //! Settings of the process and of its threads.
 
-use std::io;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{env, io};
 
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 /// Raises the soft limit on open descriptors to the hard one.
@@ -11,4 +14,65 @@ pub fn raise_descriptor_limit() -> io::Result<()> {
     let wanted = limit.maximum.unwrap_or(10_240);
     limit.current = limit.current.map(|current| current.max(wanted));
     Ok(setrlimit(Resource::Nofile, limit)?)
+}
+
+/// Takes the sockets that systemd's socket activation passed to this process, in their order and
+/// each with its `FileDescriptorName`. Without activation, and on later calls, there are none.
+///
+/// Call it before any other code takes those descriptors.
+pub fn systemd_sockets() -> io::Result<Vec<(String, OwnedFd)>> {
+    const FIRST: RawFd = 3;
+    static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+    let number = |name| env::var(name).ok()?.parse::<u32>().ok();
+    // A child inherits the variables, and not the sockets.
+    if number("LISTEN_PID") != Some(std::process::id()) || IS_TAKEN.swap(true, Relaxed) {
+        return Ok(Vec::new());
+    }
+    let names = env::var("LISTEN_FDNAMES").unwrap_or_default();
+    let mut names = names.split(':');
+    let take = |fd| {
+        // SAFETY: the call only reads the flags of a descriptor, or fails. What this process opened
+        // for itself has FD_CLOEXEC, and nothing that it inherited has.
+        if unsafe { libc::fcntl(fd, libc::F_GETFD) } != 0 {
+            return Err(io::Error::other(format!(
+                "LISTEN_FDS counts descriptor {fd}, which was not passed"
+            )));
+        }
+        // SAFETY: it is open, the protocol gives it to this process, and IS_TAKEN lets it be taken once.
+        let socket = unsafe { OwnedFd::from_raw_fd(fd) };
+        fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
+        Ok((names.next().unwrap_or_default().to_owned(), socket))
+    };
+    (FIRST..).take(number("LISTEN_FDS").unwrap_or(0) as usize).map(take).collect()
+}
+
+/// The cores that the first thread to be pinned could use before.
+#[cfg(target_os = "linux")]
+static UNPINNED: std::sync::OnceLock<rustix::thread::CpuSet> = std::sync::OnceLock::new();
+
+/// Keeps the calling thread on one of the cores that it may use: the one with that index, counting round.
+#[cfg(target_os = "linux")]
+pub fn pin_thread(index: usize) -> io::Result<()> {
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+    let allowed = sched_getaffinity(None)?;
+    UNPINNED.get_or_init(|| allowed);
+    let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+    let mut one = CpuSet::new();
+    one.set(cores[index % cores.len()]);
+    Ok(sched_setaffinity(None, &one)?)
+}
+
+/// Fails: this system cannot keep a thread on a core.
+#[cfg(not(target_os = "linux"))]
+pub fn pin_thread(_: usize) -> io::Result<()> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "this system cannot pin a thread to a core"))
+}
+
+/// Frees the calling thread of the pin that it has inherited, if a pinned thread started it.
+pub fn unpin_thread() {
+    #[cfg(target_os = "linux")]
+    if let Some(allowed) = UNPINNED.get() {
+        // If those cores have been taken away, the thread stays where it is.
+        _ = rustix::thread::sched_setaffinity(None, allowed);
+    }
 }

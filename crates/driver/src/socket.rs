@@ -3,12 +3,14 @@
 use std::any::Any;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fmt, fs, io, thread};
 
 use socket2::{SockAddr, SockRef, Socket, Type};
+
+use crate::SocketOptions;
 
 /// Where a socket listens or connects.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,13 +30,13 @@ impl Address {
         }
     }
 
-    fn open(&self) -> io::Result<(Socket, SockAddr)> {
+    fn open(&self, options: &SocketOptions) -> io::Result<(Socket, SockAddr)> {
         let address = match self {
             Self::Ip(address) => SockAddr::from(*address),
             Self::Unix(path) => SockAddr::unix(path)?,
         };
         let socket = Socket::new(address.domain(), Type::STREAM, None)?;
-        prepare(&socket, address.is_unix())?;
+        options.apply(&socket, address.domain(), Type::STREAM)?;
         Ok((socket, address))
     }
 }
@@ -106,18 +108,18 @@ impl Stream {
     }
 }
 
-/// Binds and listens, after `configure` has set its options. Returns the address that it got.
+/// Binds and listens, with a queue of `backlog` clients or as many as the kernel allows. Returns the address that it got.
 ///
 /// A Unix socket's file is replaced only if it is a socket that nobody listens on.
 pub fn listen(
     address: &Address,
-    configure: impl FnOnce(&Socket) -> io::Result<()>,
+    options: &SocketOptions,
+    backlog: u32,
 ) -> io::Result<(Stream, Address)> {
-    let (socket, raw) = address.open()?;
+    let (socket, raw) = address.open(options)?;
     if !raw.is_unix() {
         socket.set_reuse_address(true)?;
     }
-    configure(&socket)?;
     // The kernel tears a dead process's io_uring down in the background, and its listeners with it.
     let mut tries_left = 20;
     while let Err(error) = socket.bind(&raw) {
@@ -130,8 +132,7 @@ pub fn listen(
             _ => thread::sleep(Duration::from_millis(25)),
         }
     }
-    // The kernel cuts the backlog down to its own limit.
-    socket.listen(i32::MAX)?;
+    socket.listen(backlog.try_into().unwrap_or(i32::MAX))?;
     adopt(socket.into())
 }
 
@@ -159,17 +160,52 @@ pub fn adopt(socket: OwnedFd) -> io::Result<(Stream, Address)> {
     Ok((Stream::from_parts(socket.into(), local.is_unix()), address))
 }
 
-/// Options that every socket gets. Accepted ones inherit them from their listener.
-fn prepare(socket: &Socket, is_unix: bool) -> io::Result<()> {
-    socket.set_nonblocking(true)?;
-    #[cfg(target_vendor = "apple")]
-    socket.set_nosigpipe(true)?;
-    if is_unix { Ok(()) } else { socket.set_tcp_nodelay(true) }
+/// Like [`adopt`], for a socket that already listens.
+pub fn adopt_listener(socket: OwnedFd, options: &SocketOptions) -> io::Result<(Stream, Address)> {
+    let socket = Socket::from(socket);
+    #[cfg(target_os = "linux")]
+    if !socket.is_listener()? {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "the socket is not listening"));
+    }
+    options.apply(&socket, socket.local_addr()?.domain(), Type::STREAM)?;
+    adopt(socket.into())
+}
+
+/// The file of a Unix socket that was just bound. Dropping it removes the file, unless another has
+/// taken its place. Drop it before the socket, which keeps its inode number from being reused.
+pub struct SocketFile {
+    path: PathBuf,
+    identity: (u64, u64),
+}
+
+impl SocketFile {
+    /// The file at `address`, if that has one.
+    pub fn at(address: &Address) -> Option<Self> {
+        let Address::Unix(path) = address else {
+            return None;
+        };
+        // The working directory may change.
+        let path = std::path::absolute(path).ok()?;
+        Some(Self { identity: Self::identify(&path)?, path })
+    }
+
+    fn identify(path: &Path) -> Option<(u64, u64)> {
+        fs::symlink_metadata(path).ok().map(|file| (file.dev(), file.ino()))
+    }
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if Self::identify(&self.path) == Some(self.identity) {
+            // One that is left behind is replaced by the next listener.
+            _ = fs::remove_file(&self.path);
+        }
+    }
 }
 
 /// Starts a connect, which has finished when the socket is writable.
-pub(crate) fn connect(address: &Address) -> io::Result<Stream> {
-    let (socket, address) = address.open()?;
+pub(crate) fn connect(address: &Address, options: &SocketOptions) -> io::Result<Stream> {
+    let (socket, address) = address.open(options)?;
     match socket.connect(&address) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
         _ => Ok(Stream::from_parts(socket.into(), address.is_unix())),

@@ -57,7 +57,7 @@ pub mod tls;
 mod topics;
 
 pub use bytes::Bytes;
-pub use connection::{Connection, Target};
+pub use connection::{Backoff, Connection, Reconnecting, Target};
 pub use context::Context;
 pub use endpoint::Endpoint;
 pub use error::{CloseReason, Error, Result, SendError};
@@ -69,9 +69,15 @@ pub use handler::{FnHandler, Handler, from_fn};
 pub use handles::{ConnHandle, LoopHandle, Ticket};
 pub use loop_context::LoopContext;
 pub use reactor::Reactor;
-pub use server::{Listener, ListenerId, Running, Server, serve};
+pub use server::{
+    Arrival, Balance, Listener, ListenerId, ParseBalanceError, Running, Server, serve,
+};
 pub use settings::{Limits, Settings};
-pub use spheromak_driver::{Address, Backend, Interest, ParseBackendError, Poller, Ready, Trigger};
+pub use spheromak_driver::process::systemd_sockets;
+pub use spheromak_driver::{
+    Address, Backend, Interest, ParseBackendError, Poller, Ready, Socket, SocketOptions, Trigger,
+    poller,
+};
 pub use stats::{LoopStats, Stats};
 pub use timers::TimerId;
 pub use topics::Lag;

@@ -156,7 +156,7 @@ impl<'a, S: 'static> LoopContext<'a, S> {
         let listener = listener.into();
         let service = Service::new(&listener, factory);
         let bound = listener.bind(&self.group.host)?;
-        self.add_acceptor(bound, service, Placement::Here)
+        self.add_acceptor(bound, service, Placement::here())
     }
 }
 

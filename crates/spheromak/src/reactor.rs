@@ -42,6 +42,7 @@ pub struct Reactor {
     /// The type of the handler that ran last.
     pub(crate) last_handler: &'static str,
     turn_started: Instant,
+    pub(crate) random: fastrand::Rng,
     /// The end of the current log window, and the lines in it.
     log_window: (u64, u32),
 }
@@ -51,6 +52,7 @@ impl Reactor {
         group.ports[index].waker.get_or_init(|| driver.waker());
         Self {
             turn_started: driver.now(),
+            random: fastrand::Rng::with_seed(driver.seed()),
             driver,
             connections: Connections::default(),
             limits: group.settings.limits,

@@ -7,11 +7,10 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 
-use super::{Interest, Poller, Ready, Trigger};
+use super::{EVENTS_PER_WAIT, Interest, Poller, Ready, Trigger};
 
-const EVENTS_PER_WAIT: usize = 512;
-
-pub(crate) struct Epoll {
+/// epoll, on Linux.
+pub struct Epoll {
     epoll: OwnedFd,
     events: Vec<epoll::Event>,
     /// epoll refuses regular files and /dev/null, which standard input often is. They never block.
@@ -19,7 +18,8 @@ pub(crate) struct Epoll {
 }
 
 impl Epoll {
-    pub(crate) fn new() -> io::Result<Self> {
+    /// A poller with no descriptors.
+    pub fn new() -> io::Result<Self> {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         Ok(Self { epoll, events: Vec::with_capacity(EVENTS_PER_WAIT), always_ready: Vec::new() })
     }

@@ -1,14 +1,24 @@
-//! Readiness: the `Poller` trait and its implementations.
+//! Readiness: the [`Poller`] trait, and the built-in pollers for yours to wrap.
 
 #[cfg(target_os = "linux")]
 mod epoll;
+#[cfg(target_vendor = "apple")]
+mod kqueue;
+mod poll;
+mod select;
 
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 #[cfg(target_os = "linux")]
-pub(crate) use epoll::Epoll;
+pub use epoll::Epoll;
+#[cfg(target_vendor = "apple")]
+pub use kqueue::Kqueue;
+pub use poll::Poll;
+pub use select::Select;
+
+const EVENTS_PER_WAIT: usize = 512;
 
 bitflags::bitflags! {
     /// What to be told about.
@@ -97,20 +107,23 @@ pub trait Poller {
         trigger: Trigger,
     ) -> io::Result<()>;
 
-    /// Changes what is reported for `fd`.
+    /// Changes what is reported for `fd`. By default it is removed and added again.
     fn modify(
         &mut self,
         fd: BorrowedFd<'_>,
         token: u64,
         interest: Interest,
         trigger: Trigger,
-    ) -> io::Result<()>;
+    ) -> io::Result<()> {
+        self.remove(fd, token)?;
+        self.add(fd, token, interest, trigger)
+    }
 
     /// Stops reporting `fd`.
     fn remove(&mut self, fd: BorrowedFd<'_>, token: u64) -> io::Result<()>;
 
     /// Sleeps until something is ready or `timeout` has passed, and appends what is ready to
-    /// `events`. It may return early, also with [`io::ErrorKind::Interrupted`].
+    /// `events`; a token may come twice, for reading and for writing. It may return early, also with [`io::ErrorKind::Interrupted`].
     fn wait(&mut self, events: &mut Vec<(u64, Ready)>, timeout: Option<Duration>)
     -> io::Result<()>;
 }

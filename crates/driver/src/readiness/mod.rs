@@ -13,8 +13,8 @@ use std::time::Duration;
 use crate::driver::RECEIVE_BYTES;
 use crate::wakeup::{Alarm, Bell};
 use crate::{
-    Address, Driver, Event, Interest, Lent, Outgoing, Poller, Ready, Sent, Stream, Trigger, Wait,
-    Watch, socket,
+    Address, Driver, Event, Interest, Lent, Outgoing, Poller, Ready, Sent, SocketOptions, Stream,
+    Trigger, Wait, Watch, socket,
 };
 use sources::Source;
 use streams::Slot;
@@ -159,8 +159,8 @@ impl Driver for Readiness {
         *crate::driver::entry(&mut self.streams, slot) = Slot::new(stream);
     }
 
-    fn connect(&mut self, slot: u32, address: &Address) -> io::Result<()> {
-        self.attach(slot, socket::connect(address)?);
+    fn connect(&mut self, slot: u32, address: &Address, options: &SocketOptions) -> io::Result<()> {
+        self.attach(slot, socket::connect(address, options)?);
         self.await_connect(slot);
         Ok(())
     }

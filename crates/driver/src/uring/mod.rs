@@ -15,7 +15,10 @@ use std::task::Waker;
 use io_uring::{opcode, types::Fd};
 
 use crate::wakeup::{Alarm, Bell};
-use crate::{Address, Driver, Event, Lent, Outgoing, Sent, Stream, Trigger, Wait, Watch, socket};
+use crate::{
+    Address, Driver, Event, Lent, Outgoing, Sent, SocketOptions, Stream, Trigger, Wait, Watch,
+    socket,
+};
 use buffers::Buffers;
 use ring::{Completion, Op, Ring};
 use sources::Source;
@@ -133,8 +136,8 @@ impl Driver for Uring {
         *entry = Slot::new(stream);
     }
 
-    fn connect(&mut self, slot: u32, address: &Address) -> io::Result<()> {
-        self.attach(slot, socket::connect(address)?);
+    fn connect(&mut self, slot: u32, address: &Address, options: &SocketOptions) -> io::Result<()> {
+        self.attach(slot, socket::connect(address, options)?);
         self.await_writable(slot);
         Ok(())
     }

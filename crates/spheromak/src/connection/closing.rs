@@ -227,6 +227,7 @@ impl Reactor {
                 format_args!("connection {id} closed: {:?}", reason.to_string()),
             );
         }
+        self.plan_redial(slot);
         self.report_end(state, slot, &reason);
 
         self.withdraw_timers(slot);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use spheromak_driver::Address;
+use spheromak_driver::{Address, SocketOptions};
 
 use super::Flags;
 use super::deadlines::Deadline;
@@ -22,18 +22,29 @@ use crate::{CloseReason, ConnId, Endpoint, Filter, Reactor, Result, host};
 pub struct Target {
     endpoint: Endpoint,
     timeout: Duration,
+    options: SocketOptions,
     filter: Option<MakeFilter>,
 }
 
 impl Target {
     /// A target on default settings.
     pub fn new(endpoint: impl Into<Endpoint>) -> Self {
-        Self { endpoint: endpoint.into(), timeout: Duration::from_secs(10), filter: None }
+        Self {
+            endpoint: endpoint.into(),
+            timeout: Duration::from_secs(10),
+            options: SocketOptions::new(),
+            filter: None,
+        }
     }
 
     /// The time for resolving and connecting, which the addresses share. The default is 10 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Sets the socket's options, such as TCP keepalive.
+    pub fn options(self, options: SocketOptions) -> Self {
+        Self { options, ..self }
     }
 
     /// Passes the connection's bytes through a filter from `make`.
@@ -57,6 +68,7 @@ type Done = Box<dyn FnOnce(&mut Reactor, &mut dyn Any, Result<ConnId, &CloseReas
 
 pub(crate) struct Dial {
     untried: VecDeque<Address>,
+    options: SocketOptions,
     deadline: u64,
     last_error: Option<io::Error>,
     done: Option<Done>,
@@ -72,8 +84,13 @@ impl Reactor {
         self.port().load.fetch_add(1, Relaxed);
         let slot = self.add_connection(session, Flags::CONNECTING);
         let (id, deadline) = (self.connections[slot].id, self.deadline_in(target.timeout));
-        self.extra(slot).dial =
-            Some(Box::new(Dial { untried: VecDeque::new(), deadline, last_error: None, done }));
+        self.extra(slot).dial = Some(Box::new(Dial {
+            untried: VecDeque::new(),
+            options: target.options,
+            deadline,
+            last_error: None,
+            done,
+        }));
         match target.filter.map(|make| make()) {
             Some(Ok(filter)) => self.install_filter(slot, filter),
             Some(Err(error)) => self.kill(slot, CloseReason::Error(error)),
@@ -115,7 +132,12 @@ impl Reactor {
                 );
                 break;
             };
-            dial.last_error = self.driver.connect(slot, &address).err();
+            dial.last_error = self
+                .guard("setting a socket's options", |reactor| {
+                    reactor.driver.connect(slot, &address, &dial.options)
+                })
+                .unwrap_or_else(|| Err(io::Error::other("setting the socket's options panicked")))
+                .err();
             if dial.last_error.is_none() {
                 self.set(slot, Flags::ATTACHED);
                 let share = left / (dial.untried.len() as u64 + 1);

@@ -10,6 +10,7 @@ use super::dial::Dial;
 use super::filtering::Filtering;
 use super::input::Unconsumed;
 use super::output::Marks;
+use super::redial::Redial;
 use super::replies::Replies;
 use crate::buffer_pool::BufferPool;
 use crate::codec::{Codec, Encoder, Raw};
@@ -168,6 +169,7 @@ pub(crate) struct Extra {
     pub(crate) subscriptions: Subscriptions,
     pub(crate) filtering: Option<Filtering>,
     pub(crate) dial: Option<Box<Dial>>,
+    pub(crate) redial: Option<Box<Redial>>,
     pub(crate) destination: u16,
     pub(crate) reason: Option<CloseReason>,
     /// What the kernel held for the peer at the last sweep.
@@ -186,6 +188,7 @@ impl Extra {
             && self.subscriptions.is_empty()
             && self.filtering.is_none()
             && self.dial.is_none()
+            && self.redial.is_none()
             && self.reason.is_none()
             && self.undelivered == 0
             && self.read_ahead_bytes == 0

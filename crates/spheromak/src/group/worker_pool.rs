@@ -103,6 +103,7 @@ impl WorkerPool {
     }
 
     fn serve(&self, group: &Arc<Group>) {
+        spheromak_driver::process::unpin_thread();
         let mut queue = lock(&self.queue);
         queue.waking = 0;
         loop {

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use spheromak_driver::socket::SocketFile;
 use spheromak_driver::{Address, Stream};
 
+use super::Placement;
 use super::listener::{Bound, Listener};
 use crate::filter::MakeFilter;
 use crate::session::{self, Session};
@@ -49,17 +51,11 @@ impl Service {
     }
 }
 
-/// Which loop serves a client.
-pub(crate) enum Placement {
-    Here,
-    /// With the index of the next.
-    RoundRobin(usize),
-}
-
 pub(crate) struct Acceptor {
     service: Arc<Service>,
     placement: Placement,
     address: Address,
+    _file: Option<SocketFile>,
     /// The current run of failures has been logged.
     is_failing: bool,
 }
@@ -81,7 +77,7 @@ impl Reactor {
 
     pub(crate) fn add_acceptor(
         &mut self,
-        Bound { socket, address }: Bound,
+        Bound { file, socket, address }: Bound,
         service: Arc<Service>,
         placement: Placement,
     ) -> io::Result<ListenerId> {
@@ -93,7 +89,13 @@ impl Reactor {
         self.driver.listen(id, socket)?;
         self.acceptors.insert(
             id,
-            Acceptor { service, placement, address: address.clone(), is_failing: false },
+            Acceptor {
+                service,
+                placement,
+                address: address.clone(),
+                _file: file,
+                is_failing: false,
+            },
         );
         Ok(ListenerId { loop_index: self.index, id, address })
     }
@@ -117,6 +119,23 @@ impl Reactor {
                 return;
             }
         };
+        let (service, mut placement) =
+            (acceptor.service.clone(), std::mem::take(&mut acceptor.placement));
+        let index =
+            self.guard("the balancing function", |reactor| placement.choose(reactor, &client));
+        self.acceptors.entry(id).and_modify(|acceptor| acceptor.placement = placement);
+        if let Some(index) = index {
+            self.hand_to(state, index, client, service);
+        }
+    }
+
+    fn hand_to(
+        &mut self,
+        state: &mut dyn Any,
+        index: usize,
+        client: Stream,
+        service: Arc<Service>,
+    ) {
         let limit = self.limits.connections.unwrap_or(usize::MAX);
         if self
             .group
@@ -130,13 +149,7 @@ impl Reactor {
                 format_args!("refused a client: the limit of {limit} connections is reached"),
             );
         }
-        let index = match &mut acceptor.placement {
-            Placement::Here => self.index.into(),
-            Placement::RoundRobin(next) => {
-                std::mem::replace(next, (*next + 1) % self.group.serving)
-            }
-        };
-        let (service, port) = (acceptor.service.clone(), &self.group.ports[index]);
+        let port = &self.group.ports[index];
         port.load.fetch_add(1, Relaxed);
         let serve =
             move |reactor: &mut Self, state: &mut dyn Any| reactor.serve(state, client, &service);

@@ -1,23 +1,36 @@
 //! Where and how to listen.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use spheromak_driver::{Address, Stream, socket};
+use spheromak_driver::socket::{self, SocketFile};
+use spheromak_driver::{Address, SocketOptions, Stream};
 
 use crate::filter::MakeFilter;
-use crate::host::{self, Host};
+use crate::host::Host;
 use crate::{Endpoint, Filter, Result};
 
 /// Where to listen, and how. A string such as `"127.0.0.1:7000"` or `"unix:/run/app.sock"` converts
 /// to one, and so does an address. Port 0 picks a free port.
+///
+/// A Unix socket replaces a stale socket file, never a live one or a file of another kind, and
+/// removes its own when it closes.
 pub struct Listener {
-    endpoint: Endpoint,
+    origin: Origin,
+    options: SocketOptions,
+    backlog: u32,
     pub(super) filter: Option<MakeFilter>,
+}
+
+enum Origin {
+    Endpoint(Endpoint),
+    Adopted(OwnedFd),
 }
 
 /// A listening socket.
 pub(crate) struct Bound {
+    pub(super) file: Option<SocketFile>,
     pub(super) socket: Stream,
     pub(super) address: Address,
 }
@@ -25,7 +38,27 @@ pub(crate) struct Bound {
 impl Listener {
     /// A listener on default settings. Of a name's addresses it takes the first that it can bind.
     pub fn new(endpoint: impl Into<Endpoint>) -> Self {
-        Self { endpoint: endpoint.into(), filter: None }
+        Self::from_origin(Origin::Endpoint(endpoint.into()))
+    }
+
+    /// Takes over a socket that already listens, such as a [`std::net::TcpListener`] or one of the
+    /// [`systemd_sockets`](crate::systemd_sockets). It keeps its backlog, and its file is left alone.
+    pub fn adopt(socket: impl Into<OwnedFd>) -> Self {
+        Self::from_origin(Origin::Adopted(socket.into()))
+    }
+
+    fn from_origin(origin: Origin) -> Self {
+        Self { origin, options: SocketOptions::new(), backlog: u32::MAX, filter: None }
+    }
+
+    /// Sets the socket's options, which its clients inherit.
+    pub fn options(self, options: SocketOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    /// How many clients may wait to be accepted. By default, as many as the kernel allows.
+    pub fn backlog(self, backlog: u32) -> Self {
+        Self { backlog, ..self }
     }
 
     /// Passes each connection's bytes through a filter from `make`.
@@ -34,27 +67,54 @@ impl Listener {
     }
 
     pub(crate) fn bind(self, host: &Host) -> io::Result<Bound> {
-        let attempt = || {
-            let mut outcome = Err(io::ErrorKind::NotFound.into());
-            for address in host::resolve(host, &self.endpoint)? {
-                outcome = match host {
-                    Some(host) => host.listen(&address),
-                    None => socket::listen(&address, |_| Ok(())),
-                };
-                // Another address of the same name would leave its clients split between two servers.
-                if !outcome.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::AddrInUse) {
-                    break;
-                }
-            }
-            outcome
-        };
-        match attempt() {
-            Ok((socket, address)) => Ok(Bound { socket, address }),
-            Err(error) => Err(io::Error::new(
-                error.kind(),
-                format!("cannot listen on {}: {error}", self.endpoint),
+        match self.origin {
+            Origin::Endpoint(endpoint) => Bound::new(host, &endpoint, &self.options, self.backlog),
+            Origin::Adopted(_) if host.is_some() => Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "a simulation cannot adopt a real socket",
             )),
+            Origin::Adopted(socket) => match socket::adopt_listener(socket, &self.options) {
+                Ok((socket, address)) => Ok(Bound { file: None, socket, address }),
+                Err(error) => {
+                    Err(io::Error::new(error.kind(), format!("cannot adopt a listener: {error}")))
+                }
+            },
         }
+    }
+
+    /// Binds `count` sockets that share one port.
+    pub(super) fn bind_shared(self, count: usize) -> io::Result<Vec<Bound>> {
+        let refusal = || {
+            let rule =
+                "reuseport needs an IP address to bind, not a Unix socket or an adopted listener";
+            io::Error::new(io::ErrorKind::InvalidInput, rule)
+        };
+        let Origin::Endpoint(mut endpoint) = self.origin else {
+            return Err(refusal());
+        };
+        let options = self.options.reuse_port(true);
+        let bind = |_| {
+            let bound = Bound::new(&None, &endpoint, &options, self.backlog)?;
+            endpoint = bound.address.ip().ok_or_else(refusal)?.into();
+            Ok(bound)
+        };
+        (0..count).map(bind).collect()
+    }
+}
+
+impl Bound {
+    fn new(
+        host: &Host,
+        endpoint: &Endpoint,
+        options: &SocketOptions,
+        backlog: u32,
+    ) -> io::Result<Self> {
+        let (socket, address) = endpoint.bind(host, |address| match host {
+            Some(host) => host.listen(address),
+            None => socket::listen(address, options, backlog),
+        })?;
+        let file = if host.is_none() { SocketFile::at(&address) } else { None };
+        Ok(Self { file, socket, address })
     }
 }
 

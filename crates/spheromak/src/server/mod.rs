@@ -1,6 +1,7 @@
 //! Puts loops, acceptors and the pool together.
 
 mod acceptor;
+mod balance;
 mod listener;
 mod running;
 
@@ -12,7 +13,9 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 pub use acceptor::ListenerId;
-pub(crate) use acceptor::{Acceptor, Placement, Service};
+pub(crate) use acceptor::{Acceptor, Service};
+pub(crate) use balance::Placement;
+pub use balance::{Arrival, Balance, ParseBalanceError};
 pub use listener::Listener;
 pub use running::Running;
 
@@ -20,7 +23,8 @@ use crate::codec::Raw;
 use crate::group::Group;
 use crate::host::Host;
 use crate::{
-    Backend, Connection, EventLoopThread, Handler, Limits, LoopContext, Reactor, Settings, from_fn,
+    Address, Backend, Connection, EventLoopThread, Handler, Limits, LoopContext, Reactor, Settings,
+    from_fn,
 };
 
 const MOST_LOOPS: usize = 1024;
@@ -60,6 +64,8 @@ pub struct Server<S = ()> {
     make_state: Arc<dyn Fn(usize) -> S + Send + Sync>,
     settings: Settings,
     loops: Option<usize>,
+    balance: Balance,
+    pins_loops: bool,
     listeners: Vec<(Listener, Arc<Service>)>,
     on_start: Vec<OnStart<S>>,
 }
@@ -84,6 +90,8 @@ impl<S: 'static> Server<S> {
             make_state: Arc::new(make_state),
             settings: Settings::default(),
             loops: None,
+            balance: Balance::default(),
+            pins_loops: false,
             listeners: Vec::new(),
             on_start: Vec::new(),
         }
@@ -105,6 +113,18 @@ impl<S: 'static> Server<S> {
     /// main loop that accepts for them.
     pub fn loops(mut self, count: usize) -> Self {
         self.loops = Some(count);
+        self
+    }
+
+    /// How clients are shared among the loops; by default in turn.
+    pub fn balance(mut self, balance: Balance) -> Self {
+        self.balance = balance;
+        self
+    }
+
+    /// Whether each serving loop stays on one core, on Linux. Workers are not pinned.
+    pub fn pin_loops(mut self, pin: bool) -> Self {
+        self.pins_loops = pin;
         self
     }
 
@@ -187,29 +207,33 @@ impl<S: 'static> Server<S> {
                 format!("a server has from 1 to {MOST_LOOPS} loops"),
             ));
         }
-        let bound = self
-            .listeners
-            .into_iter()
-            .map(|(listener, service)| Ok((listener.bind(&host)?, service)));
-        let mut bound = bound.collect::<io::Result<Vec<_>>>()?;
-        let addresses = bound.iter().map(|(bound, _)| bound.address.clone()).collect();
-        let has_main_loop = count > 1 && !bound.is_empty();
-        let group = Group::on(host, self.settings, count, has_main_loop);
-        let mut loops: Vec<SetUp<S>> = Vec::new();
-        for _ in 0..count {
+        // A simulation has no kernel to share a port's clients out, and no cores.
+        let balance = match self.balance {
+            Balance::ReusePort if host.is_some() => Balance::RoundRobin,
+            balance => balance,
+        };
+        let pins_loops = self.pins_loops && host.is_none();
+        let (mut shares, addresses) = bind_all(self.listeners, count, &balance, &host)?;
+        let main_share = shares.pop().filter(|share| !share.is_empty());
+        let group = Group::on(host, self.settings, count, main_share.is_some());
+        let set_up = |share| -> SetUp<S> {
             let on_start = self.on_start.clone();
-            let own = if has_main_loop { Vec::new() } else { std::mem::take(&mut bound) };
-            loops.push(Box::new(move |cx| {
+            Box::new(move |cx| {
+                if pins_loops {
+                    spheromak_driver::process::pin_thread(cx.loop_index())?;
+                }
                 on_start.iter().try_for_each(|set_up| set_up(cx))?;
-                accept(cx, own, || Placement::Here)
-            }));
-        }
-        let main_loop: SetUp<()> = Box::new(|cx| accept(cx, bound, || Placement::RoundRobin(0)));
+                accept(cx, share, Placement::here)
+            })
+        };
+        let set_up_main = |share| -> SetUp<()> {
+            Box::new(move |cx| accept(cx, share, || Placement::by(balance.clone())))
+        };
         Ok(Plan {
             running: Running { group, main_loop: None, loops: Vec::new(), addresses, backend: "" },
             make_state: self.make_state,
-            loops,
-            main_loop: has_main_loop.then_some(main_loop),
+            loops: shares.into_iter().map(set_up).collect(),
+            main_loop: main_share.map(set_up_main),
         })
     }
 
@@ -246,10 +270,35 @@ impl<S: 'static> Server<S> {
     }
 }
 
+/// The listeners that one loop accepts from.
+type Share = Vec<(listener::Bound, Arc<Service>)>;
+
+/// Returns the share of each serving loop and then the main loop's, and each listener's address.
+fn bind_all(
+    listeners: Vec<(Listener, Arc<Service>)>,
+    loops: usize,
+    balance: &Balance,
+    host: &Host,
+) -> io::Result<(Vec<Share>, Vec<Address>)> {
+    let mut shares: Vec<_> = (0..=loops).map(|_| Share::new()).collect();
+    let mut addresses = Vec::new();
+    for (listener, service) in listeners {
+        let (sockets, first) = match balance {
+            Balance::ReusePort => (listener.bind_shared(loops)?, 0),
+            _ => (vec![listener.bind(host)?], if loops == 1 { 0 } else { loops }),
+        };
+        addresses.push(sockets[0].address.clone());
+        for (share, bound) in shares[first..].iter_mut().zip(sockets) {
+            share.push((bound, service.clone()));
+        }
+    }
+    Ok((shares, addresses))
+}
+
 /// Returns the name of the loop's back end.
 fn accept(
     reactor: &mut Reactor,
-    listeners: Vec<(listener::Bound, Arc<Service>)>,
+    listeners: Share,
     placement: impl Fn() -> Placement,
 ) -> io::Result<&'static str> {
     for (bound, service) in listeners {
