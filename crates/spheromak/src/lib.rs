@@ -51,6 +51,8 @@ mod session;
 mod settings;
 mod slab;
 mod stats;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod timers;
 #[cfg(feature = "tls")]
 pub mod tls;

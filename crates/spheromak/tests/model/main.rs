@@ -1,0 +1,3 @@
+//! The simulator, and random programs checked on it against the promises of the design.
+
+mod simulator;
