@@ -32,12 +32,7 @@ impl Sample {
     pub fn parse(line: &str) -> Option<Self> {
         let mut numbers = line.split_whitespace().map(str::parse);
         let mut next = || numbers.next()?.ok();
-        Some(Self {
-            operations: next()?,
-            elapsed_ns: next()?,
-            p50_ns: next()?,
-            p99_ns: next()?,
-        })
+        Some(Self { operations: next()?, elapsed_ns: next()?, p50_ns: next()?, p99_ns: next()? })
     }
 }
 

@@ -66,10 +66,7 @@ struct GeneratorOptions {
 }
 
 fn main() -> ExitCode {
-    let result = if std::env::args_os()
-        .nth(1)
-        .is_some_and(|first| first == GENERATE)
-    {
+    let result = if std::env::args_os().nth(1).is_some_and(|first| first == GENERATE) {
         generate(&GeneratorOptions::parse_from(std::env::args_os().skip(1)))
     } else {
         run(Options::parse())
@@ -87,11 +84,8 @@ fn run(options: Options) -> Result<()> {
     let rows = select(&options)?;
     if options.list {
         for row in rows {
-            let names: Vec<_> = row
-                .contenders
-                .into_iter()
-                .map(|contender| contender.name)
-                .collect();
+            let names: Vec<_> =
+                row.contenders.into_iter().map(|contender| contender.name).collect();
             println!("{:<30}{}", row.name, names.join(" "));
         }
         return Ok(());
@@ -102,34 +96,22 @@ fn run(options: Options) -> Result<()> {
         slice: Duration::from_millis(slice_ms),
     };
     let bench = PathBuf::from(env!("CARGO_MANIFEST_DIR"));
-    let out = options
-        .out
-        .unwrap_or_else(|| bench.with_file_name("results"));
+    let out = options.out.unwrap_or_else(|| bench.with_file_name("results"));
     let descriptors = os::raise_descriptor_limit()?;
     let built = bench.with_file_name("target").join("contender");
     let stage = Stage::new(std::path::absolute(options.spheromak)?, built, &rows)?;
     let (count, mut results) = (rows.len(), Vec::new());
     for row in rows {
         println!("[{}/{count}] {}", results.len() + 1, row.name);
-        let result = Measured {
-            outcomes: measure::row(&stage, &row, schedule),
-            row,
-        };
+        let result = Measured { outcomes: measure::row(&stage, &row, schedule), row };
         println!("{}", report::for_terminal(&result));
         results.push(result);
         // After each row, so that an interrupted run keeps what it has.
         report::write(&out, &results, schedule, descriptors)
             .with_context(|| format!("cannot write the report into {}", out.display()))?;
     }
-    println!(
-        "{}\nThe table and the chart are in {}",
-        report::summary(&results),
-        out.display()
-    );
-    ensure!(
-        !results.iter().any(Measured::has_failure),
-        "a contender failed"
-    );
+    println!("{}\nThe table and the chart are in {}", report::summary(&results), out.display());
+    ensure!(!results.iter().any(Measured::has_failure), "a contender failed");
     Ok(())
 }
 
@@ -146,18 +128,11 @@ fn select(options: &Options) -> Result<Vec<Row>> {
         filters => filters.iter().any(|filter| matches(row, filter)),
     });
     for name in &options.only {
-        let known = rows
-            .iter()
-            .flat_map(|row| &row.contenders)
-            .any(|one| one.name == *name);
-        ensure!(
-            known,
-            "no chosen row has the contender {name:?}; see `--list`"
-        );
+        let known = rows.iter().flat_map(|row| &row.contenders).any(|one| one.name == *name);
+        ensure!(known, "no chosen row has the contender {name:?}; see `--list`");
     }
     for row in &mut rows {
-        row.contenders
-            .retain(|one| options.only.is_empty() || options.only.contains(&one.name));
+        row.contenders.retain(|one| options.only.is_empty() || options.only.contains(&one.name));
     }
     rows.retain(|row| !row.contenders.is_empty());
     Ok(rows)
@@ -170,17 +145,9 @@ fn matches(row: &Row, filter: &str) -> bool {
 }
 
 fn generate(options: &GeneratorOptions) -> Result<()> {
-    let row = rows::all()
-        .into_iter()
-        .find(|row| row.name == options.row)
-        .context("no such row")?;
-    let contender = row
-        .contenders
-        .iter()
-        .find(|one| one.name == options.contender);
-    let load = contender
-        .and_then(|one| row.load_for(one))
-        .context("no such load")?;
+    let row = rows::all().into_iter().find(|row| row.name == options.row).context("no such row")?;
+    let contender = row.contenders.iter().find(|one| one.name == options.contender);
+    let load = contender.and_then(|one| row.load_for(one)).context("no such load")?;
     let load = load.connections(options.connections.unwrap_or(load.connections));
     let mut generator = Generator::connect(options.server, load, &options.certificate)?;
     Ok(bench_common::slices::serve(|end| generator.slice(end))?)

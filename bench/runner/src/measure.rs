@@ -48,11 +48,7 @@ pub fn row(stage: &Stage, row: &Row, schedule: Schedule) -> Vec<Outcome> {
         let count = entrants.len();
         for turn in 0..count {
             // The order reverses each round, so that a steady drift favours nobody.
-            let entry = &mut entrants[if round % 2 == 0 {
-                turn
-            } else {
-                count - 1 - turn
-            }];
+            let entry = &mut entrants[if round % 2 == 0 { turn } else { count - 1 - turn }];
             let Ok((entrant, slices)) = entry else {
                 continue;
             };
@@ -72,32 +68,19 @@ pub fn row(stage: &Stage, row: &Row, schedule: Schedule) -> Vec<Outcome> {
 impl Entrant {
     fn start(stage: &Stage, row: &Row, contender: &Contender) -> Result<Self, Outcome> {
         if row.load.is_none() {
-            let worker = stage
-                .in_process(row, contender)
-                .map_err(|error| Outcome::skipped(&error))?;
-            return Ok(Self {
-                worker,
-                server: None,
-            });
+            let worker =
+                stage.in_process(row, contender).map_err(|error| Outcome::skipped(&error))?;
+            return Ok(Self { worker, server: None });
         }
-        let server = stage
-            .server(row, contender)
-            .map_err(|error| Outcome::skipped(&error))?;
+        let server = stage.server(row, contender).map_err(|error| Outcome::skipped(&error))?;
         let worker = stage
             .generator(row, contender, &server, None)
             .map_err(|error| Outcome::failed(&error))?;
-        Ok(Self {
-            worker,
-            server: Some(server),
-        })
+        Ok(Self { worker, server: Some(server) })
     }
 
     fn slice(&mut self, length: Duration) -> Result<Slice> {
-        let pid = self
-            .server
-            .as_ref()
-            .map_or(&self.worker.process, |server| &server.process)
-            .id();
+        let pid = self.server.as_ref().map_or(&self.worker.process, |server| &server.process).id();
         let before = os::cpu_time(pid)?;
         let sample = self.worker.slice(length);
         sleep(SETTLE);
@@ -105,10 +88,7 @@ impl Entrant {
         if let Some(server) = &mut self.server {
             server.process.check_alive()?;
         }
-        Ok(Slice {
-            sample: sample?,
-            cpu: os::cpu_time(pid)? - before,
-        })
+        Ok(Slice { sample: sample?, cpu: os::cpu_time(pid)? - before })
     }
 }
 

@@ -8,11 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 
 fn check(result: i32) -> io::Result<i32> {
-    if result < 0 {
-        Err(io::Error::last_os_error())
-    } else {
-        Ok(result)
-    }
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 /// The cores that this process may use.
@@ -21,9 +17,7 @@ pub fn cores() -> io::Result<Vec<usize>> {
     unsafe {
         let mut set: libc::cpu_set_t = zeroed();
         check(libc::sched_getaffinity(0, size_of_val(&set), &mut set))?;
-        Ok((0..libc::CPU_SETSIZE as usize)
-            .filter(|&core| libc::CPU_ISSET(core, &set))
-            .collect())
+        Ok((0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &set)).collect())
     }
 }
 
@@ -42,10 +36,7 @@ pub fn confine(command: &mut Command, cores: &[usize]) {
 
 /// Raises the soft descriptor limit, which children inherit, to the hard one, and returns it.
 pub fn raise_descriptor_limit() -> io::Result<u64> {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: `limit` outlives both calls.
     unsafe {
         check(libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit))?;
@@ -58,10 +49,7 @@ pub fn raise_descriptor_limit() -> io::Result<u64> {
 /// The user and kernel time of all of a process's threads. Exact while they sleep.
 pub fn cpu_time(pid: u32) -> io::Result<Duration> {
     let mut clock = 0;
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `clock` and `time` outlive the calls.
     unsafe {
         match libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) {
@@ -75,10 +63,7 @@ pub fn cpu_time(pid: u32) -> io::Result<Duration> {
 /// A process's resident memory, counted page by page.
 pub fn resident_bytes(pid: u32) -> io::Result<u64> {
     let text = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
-    let field = text
-        .split_whitespace()
-        .skip_while(|&word| word != "Rss:")
-        .nth(1);
+    let field = text.split_whitespace().skip_while(|&word| word != "Rss:").nth(1);
     let kib = field.and_then(|number| number.parse::<u64>().ok());
     Ok(kib.ok_or_else(|| io::Error::other("smaps_rollup has no Rss"))? * 1024)
 }
@@ -112,9 +97,7 @@ impl Ready {
 impl Epoll {
     pub fn new() -> io::Result<Self> {
         // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok(Self(unsafe {
-            OwnedFd::from_raw_fd(check(libc::epoll_create1(libc::EPOLL_CLOEXEC))?)
-        }))
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(check(libc::epoll_create1(libc::EPOLL_CLOEXEC))?) }))
     }
 
     pub fn add(&self, fd: RawFd, key: usize) -> io::Result<()> {
@@ -127,10 +110,7 @@ impl Epoll {
     }
 
     fn control(&self, operation: i32, fd: RawFd, key: usize, events: i32) -> io::Result<()> {
-        let mut event = libc::epoll_event {
-            events: events as u32,
-            u64: key as u64,
-        };
+        let mut event = libc::epoll_event { events: events as u32, u64: key as u64 };
         // SAFETY: `event` outlives the call.
         check(unsafe { libc::epoll_ctl(self.0.as_raw_fd(), operation, fd, &mut event) }).map(drop)
     }
@@ -143,12 +123,7 @@ impl Epoll {
         let (into, timeout_ms) = (events.as_mut_ptr().cast(), if sleep { 10 } else { 0 });
         // SAFETY: there is room for `BATCH` events, and the kernel fills as many as it returns.
         unsafe {
-            match check(libc::epoll_wait(
-                self.0.as_raw_fd(),
-                into,
-                BATCH as i32,
-                timeout_ms,
-            )) {
+            match check(libc::epoll_wait(self.0.as_raw_fd(), into, BATCH as i32, timeout_ms)) {
                 Ok(ready) => events.set_len(ready as usize),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),

@@ -14,12 +14,7 @@ pub struct Slice {
 
 impl Slice {
     pub fn figure(&self, metric: Metric) -> Option<f64> {
-        let Sample {
-            operations,
-            elapsed_ns,
-            p50_ns,
-            p99_ns,
-        } = self.sample;
+        let Sample { operations, elapsed_ns, p50_ns, p99_ns } = self.sample;
         let microseconds = |ns| (ns > 0).then_some(ns as f64 / 1e3);
         match metric {
             Metric::PerCpuSecond => Some(operations as f64 / self.cpu.as_secs_f64()),
@@ -53,10 +48,7 @@ impl Outcome {
 
     fn figures(&self, metric: Metric) -> Vec<f64> {
         match self {
-            Self::Timed(slices) => slices
-                .iter()
-                .filter_map(|slice| slice.figure(metric))
-                .collect(),
+            Self::Timed(slices) => slices.iter().filter_map(|slice| slice.figure(metric)).collect(),
             Self::Sized(bytes) if metric == Metric::BytesPerConnection => vec![*bytes],
             _ => Vec::new(),
         }
@@ -69,11 +61,7 @@ impl Outcome {
     /// The median, over the rounds, of how many times better this was than `other`.
     fn advantage(&self, other: &Self, metric: Metric) -> Option<f64> {
         let pairs = self.figures(metric).into_iter().zip(other.figures(metric));
-        median(
-            pairs
-                .map(|(ours, theirs)| metric.advantage(ours, theirs))
-                .collect(),
-        )
+        median(pairs.map(|(ours, theirs)| metric.advantage(ours, theirs)).collect())
     }
 }
 
@@ -113,18 +101,12 @@ impl Measured {
                 (Some(figure), Goal::AtMost(most)) if figure <= *most => Verdict::Met,
                 _ => Verdict::Missed,
             };
-            Judgement {
-                target,
-                value,
-                verdict,
-            }
+            Judgement { target, value, verdict }
         })
     }
 
     pub fn has_failure(&self) -> bool {
-        self.outcomes
-            .iter()
-            .any(|outcome| matches!(outcome, Outcome::Failed(_)))
+        self.outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed(_)))
     }
 
     fn value(&self, target: &Target) -> Option<f64> {
@@ -136,11 +118,7 @@ impl Measured {
     }
 
     fn outcome(&self, name: &str) -> Option<&Outcome> {
-        let index = self
-            .row
-            .contenders
-            .iter()
-            .position(|contender| contender.name == name)?;
+        let index = self.row.contenders.iter().position(|contender| contender.name == name)?;
         self.outcomes.get(index)
     }
 }
@@ -150,54 +128,25 @@ mod tests {
     use super::*;
 
     fn timed(counts: [u64; 3]) -> Outcome {
-        let sample = |operations| Sample {
-            operations,
-            elapsed_ns: 1,
-            p50_ns: 0,
-            p99_ns: 0,
-        };
+        let sample = |operations| Sample { operations, elapsed_ns: 1, p50_ns: 0, p99_ns: 0 };
         Outcome::Timed(
-            counts
-                .map(|count| Slice {
-                    sample: sample(count),
-                    cpu: Duration::from_secs(1),
-                })
-                .into(),
+            counts.map(|count| Slice { sample: sample(count), cpu: Duration::from_secs(1) }).into(),
         )
     }
 
     fn verdict(outcomes: [Outcome; 2]) -> Verdict {
-        let row = crate::rows::all()
-            .into_iter()
-            .find(|row| row.name == "connect")
-            .unwrap();
-        Measured {
-            row,
-            outcomes: outcomes.into(),
-        }
-        .judgements()
-        .next()
-        .unwrap()
-        .verdict
+        let row = crate::rows::all().into_iter().find(|row| row.name == "connect").unwrap();
+        Measured { row, outcomes: outcomes.into() }.judgements().next().unwrap().verdict
     }
 
     #[test]
     fn rounds_are_compared_in_pairs() {
-        assert_eq!(
-            verdict([timed([20, 30, 100]), timed([10, 40, 50])]),
-            Verdict::Met
-        );
-        assert_eq!(
-            verdict([timed([10, 40, 50]), timed([20, 30, 100])]),
-            Verdict::Missed
-        );
+        assert_eq!(verdict([timed([20, 30, 100]), timed([10, 40, 50])]), Verdict::Met);
+        assert_eq!(verdict([timed([10, 40, 50]), timed([20, 30, 100])]), Verdict::Missed);
     }
 
     #[test]
     fn a_missing_peer_is_not_a_pass() {
-        assert_eq!(
-            verdict([timed([1, 1, 1]), Outcome::Skipped(String::new())]),
-            Verdict::Skipped
-        );
+        assert_eq!(verdict([timed([1, 1, 1]), Outcome::Skipped(String::new())]), Verdict::Skipped);
     }
 }

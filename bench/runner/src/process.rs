@@ -39,13 +39,8 @@ impl Process {
             .stdout(stdout(log.as_file())?)
             .stderr(log.as_file().try_clone()?);
         os::confine(&mut command, cores);
-        let program = Path::new(command.get_program())
-            .file_name()
-            .unwrap_or_default()
-            .to_owned();
-        let child = command
-            .spawn()
-            .with_context(|| format!("cannot run {}", program.display()))?;
+        let program = Path::new(command.get_program()).file_name().unwrap_or_default().to_owned();
+        let child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
         Ok(Self { child, log })
     }
 
@@ -104,10 +99,7 @@ impl Worker {
         let output = BufReader::new(process.child.stdout.take().context("no standard output")?);
         let (sender, lines) = channel();
         std::thread::spawn(move || {
-            output
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(line))
+            output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
         let worker = Self { process, lines };
         let line = worker.answer()?;
@@ -116,12 +108,7 @@ impl Worker {
     }
 
     pub fn slice(&mut self, length: Duration) -> Result<Sample> {
-        let input = self
-            .process
-            .child
-            .stdin
-            .as_mut()
-            .context("no standard input")?;
+        let input = self.process.child.stdin.as_mut().context("no standard input")?;
         input.write_all(format!("{}\n", length.as_millis()).as_bytes())?;
         let line = self.answer()?;
         let sample = Sample::parse(&line).with_context(|| format!("printed {line:?}"))?;
@@ -130,11 +117,9 @@ impl Worker {
     }
 
     fn answer(&self) -> Result<String> {
-        self.lines
-            .recv_timeout(ANSWER_LIMIT)
-            .map_err(|error| match error {
-                RecvTimeoutError::Timeout => anyhow!("no answer after {ANSWER_LIMIT:?}"),
-                RecvTimeoutError::Disconnected => anyhow!("{}", self.process.last_words()),
-            })
+        self.lines.recv_timeout(ANSWER_LIMIT).map_err(|error| match error {
+            RecvTimeoutError::Timeout => anyhow!("no answer after {ANSWER_LIMIT:?}"),
+            RecvTimeoutError::Disconnected => anyhow!("{}", self.process.last_words()),
+        })
     }
 }

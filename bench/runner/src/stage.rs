@@ -39,10 +39,7 @@ impl Stage {
         let dir = tempfile::tempdir()?;
         let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
         fs::write(dir.path().join("cert.pem"), identity.cert.pem())?;
-        fs::write(
-            dir.path().join("key.pem"),
-            identity.signing_key.serialize_pem(),
-        )?;
+        fs::write(dir.path().join("key.pem"), identity.signing_key.serialize_pem())?;
         let files = dir.path().join("files");
         fs::create_dir(&files)?;
         for load in rows.iter().filter_map(|row| row.load) {
@@ -51,12 +48,7 @@ impl Stage {
                 fs::write(files.join(name), content)?;
             }
         }
-        Ok(Self {
-            spheromak,
-            built,
-            dir,
-            cores: [first, last],
-        })
+        Ok(Self { spheromak, built, dir, cores: [first, last] })
     }
 
     pub fn server(&self, row: &Row, contender: &Contender) -> Result<Server> {
@@ -64,11 +56,7 @@ impl Stage {
     }
 
     pub fn in_process(&self, row: &Row, contender: &Contender) -> Result<Worker> {
-        Worker::spawn(
-            self.command(contender, &[])?,
-            self.cores_for(row),
-            self.dir(),
-        )
+        Worker::spawn(self.command(contender, &[])?, self.cores_for(row), self.dir())
     }
 
     /// Starts the row's load against `server`, on another number of connections if one is given.
@@ -80,12 +68,7 @@ impl Stage {
         connections: Option<usize>,
     ) -> Result<Worker> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args([
-            crate::GENERATE,
-            &row.name,
-            &contender.name,
-            &server.address.to_string(),
-        ]);
+        command.args([crate::GENERATE, &row.name, &contender.name, &server.address.to_string()]);
         command.arg(self.dir().join("cert.pem"));
         command.args(connections.map(|count| count.to_string()));
         Worker::spawn(command, &self.cores[1..], self.dir())
@@ -96,19 +79,13 @@ impl Stage {
     }
 
     fn cores_for(&self, row: &Row) -> &[usize] {
-        if row.both_cores {
-            &self.cores
-        } else {
-            &self.cores[..1]
-        }
+        if row.both_cores { &self.cores } else { &self.cores[..1] }
     }
 
     fn server_on(&self, cores: &[usize], contender: &Contender) -> Result<Server> {
         let mut values = Vec::new();
         let mut upstream = None;
-        if [&contender.arguments, &contender.config]
-            .iter()
-            .any(|text| text.contains("{upstream}"))
+        if [&contender.arguments, &contender.config].iter().any(|text| text.contains("{upstream}"))
         {
             let echo = self.server_on(&self.cores[1..], &contenders::epoll_floor())?;
             values.push(("{upstream}", echo.address.to_string()));
@@ -121,11 +98,7 @@ impl Stage {
             Program::Installed(_) => TcpStream::connect(reserved).ok().map(|_| reserved),
             Program::Spheromak | Program::Built(_) => announced(log),
         })?;
-        Ok(Server {
-            process,
-            address,
-            _upstream: upstream,
-        })
+        Ok(Server { process, address, _upstream: upstream })
     }
 
     fn command(&self, contender: &Contender, values: &[(&str, String)]) -> Result<Command> {
@@ -134,9 +107,7 @@ impl Stage {
         let paths = paths.map(|(name, path)| (name, path.display().to_string()));
         let fill = |text: &str| {
             let values = values.iter().chain(&paths);
-            values.fold(text.to_owned(), |text, (name, value)| {
-                text.replace(name, value)
-            })
+            values.fold(text.to_owned(), |text, (name, value)| text.replace(name, value))
         };
         fs::write(&config, fill(&contender.config))?;
         let mut command = Command::new(match contender.program {
@@ -155,19 +126,14 @@ fn reserve_port() -> Result<(Socket, SocketAddr)> {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
     socket.bind(&ANY_PORT.into())?;
     socket.set_reuse_address(true)?;
-    let address = socket
-        .local_addr()?
-        .as_socket()
-        .context("not an IP address")?;
+    let address = socket.local_addr()?.as_socket().context("not an IP address")?;
     Ok((socket, address))
 }
 
 /// The address in a finished `listening on` line.
 fn announced(log: &str) -> Option<SocketAddr> {
     let (line, _) = log.split_once("listening on")?.1.split_once('\n')?;
-    let mut digits = line
-        .split_once("127.0.0.1:")?
-        .1
-        .split(|letter: char| !letter.is_ascii_digit());
+    let mut digits =
+        line.split_once("127.0.0.1:")?.1.split(|letter: char| !letter.is_ascii_digit());
     Some(SocketAddr::new(ANY_PORT.ip(), digits.next()?.parse().ok()?))
 }

@@ -39,14 +39,9 @@ impl Pool {
         let memory = vec![0; BUFFERS * STRIDE].leak().as_mut_ptr();
         // SAFETY: the entries are page-aligned and live as long as the process.
         unsafe {
-            ring.submitter()
-                .register_buf_ring_with_flags(entries as u64, BUFFERS as u16, 0, 0)?
+            ring.submitter().register_buf_ring_with_flags(entries as u64, BUFFERS as u16, 0, 0)?
         };
-        let mut pool = Self {
-            entries,
-            memory,
-            tail: 0,
-        };
+        let mut pool = Self { entries, memory, tail: 0 };
         (0..BUFFERS as u16).for_each(|id| pool.provide(id));
         Ok(pool)
     }
@@ -104,10 +99,7 @@ fn complete(done: &cqueue::Entry, listener: RawFd, pool: &mut Pool, next: &mut V
     let ended = !cqueue::more(done.flags());
     if tag & SEND != 0 {
         let peer_left = result == -libc::EPIPE || result == -libc::ECONNRESET;
-        assert!(
-            peer_left || result == (tag >> 16) as i32,
-            "short send: {result}"
-        );
+        assert!(peer_left || result == (tag >> 16) as i32, "short send: {result}");
         pool.provide(tag as u16);
     } else if tag == ACCEPT {
         next.extend((result >= 0).then(|| receive(result)));
@@ -124,15 +116,11 @@ fn complete(done: &cqueue::Entry, listener: RawFd, pool: &mut Pool, next: &mut V
 }
 
 fn accept(listener: RawFd) -> squeue::Entry {
-    opcode::AcceptMulti::new(Fd(listener))
-        .build()
-        .user_data(ACCEPT)
+    opcode::AcceptMulti::new(Fd(listener)).build().user_data(ACCEPT)
 }
 
 fn receive(fd: RawFd) -> squeue::Entry {
-    opcode::RecvMulti::new(Fd(fd), 0)
-        .build()
-        .user_data(fd as u64)
+    opcode::RecvMulti::new(Fd(fd), 0).build().user_data(fd as u64)
 }
 
 fn send(fd: RawFd, pool: &Pool, id: u16, length: u32) -> squeue::Entry {

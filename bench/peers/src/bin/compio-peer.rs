@@ -11,19 +11,13 @@ use compio::runtime::{Runtime, spawn};
 
 fn main() -> io::Result<()> {
     let mut proactor = ProactorBuilder::new();
-    proactor
-        .capacity(4096)
-        .coop_taskrun(true)
-        .taskrun_flag(true);
-    Runtime::builder()
-        .with_proactor(proactor)
-        .build()?
-        .block_on(async {
-            let listener = TcpListener::from_std(listen()?)?;
-            loop {
-                spawn(echo(listener.accept().await?.0)).detach();
-            }
-        })
+    proactor.capacity(4096).coop_taskrun(true).taskrun_flag(true);
+    Runtime::builder().with_proactor(proactor).build()?.block_on(async {
+        let listener = TcpListener::from_std(listen()?)?;
+        loop {
+            spawn(echo(listener.accept().await?.0)).detach();
+        }
+    })
 }
 
 async fn echo(mut stream: TcpStream) -> io::Result<()> {

@@ -8,9 +8,7 @@ use monoio::net::{TcpListener, TcpStream};
 use monoio::{IoUringDriver, RuntimeBuilder};
 
 fn main() -> io::Result<()> {
-    let mut runtime = RuntimeBuilder::<IoUringDriver>::new()
-        .with_entries(4096)
-        .build()?;
+    let mut runtime = RuntimeBuilder::<IoUringDriver>::new().with_entries(4096).build()?;
     runtime.block_on(async {
         let listener = TcpListener::from_std(listen()?)?;
         loop {

@@ -11,12 +11,10 @@ use ntex::time::Seconds;
 
 #[ntex::main]
 async fn main() -> io::Result<()> {
-    let buffers = IoConfig::new()
-        .set_read_buf(READ_SIZE, 2048, 128)
-        .set_write_buf(READ_SIZE, 2048, 128);
-    let no_timers = HttpServiceConfig::new()
-        .set_keepalive(KeepAlive::Os)
-        .set_client_timeout(Seconds::ZERO);
+    let buffers =
+        IoConfig::new().set_read_buf(READ_SIZE, 2048, 128).set_write_buf(READ_SIZE, 2048, 128);
+    let no_timers =
+        HttpServiceConfig::new().set_keepalive(KeepAlive::Os).set_client_timeout(Seconds::ZERO);
     ntex::server::build()
         .listen("hello", listen()?, async |_| HttpService::h1(hello))?
         .config("hello", SharedCfg::new("hello").add(buffers).add(no_timers))
@@ -30,8 +28,6 @@ async fn hello(request: Request) -> io::Result<Response> {
         return Ok(Response::new(StatusCode::NOT_FOUND));
     }
     let mut response = Response::with_body(StatusCode::OK, HELLO.into());
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, const { HeaderValue::from_static(HELLO_TYPE) });
+    response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static(HELLO_TYPE) });
     Ok(response)
 }

@@ -18,10 +18,7 @@ use tokio::task::{spawn_blocking, unconstrained};
 use tokio::time::{self, Sleep};
 
 fn main() -> io::Result<()> {
-    let runtime = Builder::new_current_thread()
-        .max_blocking_threads(1)
-        .enable_all()
-        .build()?;
+    let runtime = Builder::new_current_thread().max_blocking_threads(1).enable_all().build()?;
     match std::env::args().nth(1).as_deref() {
         Some("post") => post(runtime),
         Some("job") => serve(|end| runtime.block_on(jobs(end))),
@@ -86,9 +83,8 @@ fn timers(runtime: &Runtime) -> io::Result<()> {
     const STEP: u64 = 256;
     let _context = runtime.enter();
     let mut random = Random::default();
-    let mut timers: Vec<_> = (0..TIMERS)
-        .map(|_| Box::pin(time::sleep(long_delay(&mut random))))
-        .collect();
+    let mut timers: Vec<_> =
+        (0..TIMERS).map(|_| Box::pin(time::sleep(long_delay(&mut random)))).collect();
     runtime.block_on(unconstrained(async {
         for timer in &mut timers {
             arm(timer.as_mut()).await;
@@ -103,9 +99,7 @@ fn timers(runtime: &Runtime) -> io::Result<()> {
                     let replaced = &mut timers[random.below(TIMERS)];
                     replaced.set(time::sleep_until(now + long_delay(&mut random)));
                     arm(replaced.as_mut()).await;
-                    timers[random.below(TIMERS)]
-                        .as_mut()
-                        .reset(now + long_delay(&mut random));
+                    timers[random.below(TIMERS)].as_mut().reset(now + long_delay(&mut random));
                 }
                 tally.operations += STEP;
             }

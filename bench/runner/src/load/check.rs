@@ -67,11 +67,7 @@ impl Checker {
     fn feed_exact(&mut self, data: &[u8]) -> io::Result<usize> {
         let (expected, rest) = self.expected.split_at(data.len().min(self.expected.len()));
         if !data.starts_with(expected) {
-            let at = data
-                .iter()
-                .zip(expected)
-                .take_while(|(got, wanted)| got == wanted)
-                .count();
+            let at = data.iter().zip(expected).take_while(|(got, wanted)| got == wanted).count();
             return Err(wrong(&excerpt(&self.expected[at..]), &data[at..]));
         }
         self.expected = rest;
@@ -81,8 +77,7 @@ impl Checker {
     fn feed_head(&mut self, data: &[u8]) -> io::Result<usize> {
         let before = self.partial_head.len();
         if before > 0 || self.known_head.is_empty() || !data.starts_with(&self.known_head) {
-            self.partial_head
-                .extend(&data[..data.len().min(MAX_HEAD_SIZE)]);
+            self.partial_head.extend(&data[..data.len().min(MAX_HEAD_SIZE)]);
             let Some(end) = memchr::memmem::find(&self.partial_head, b"\r\n\r\n") else {
                 if self.partial_head.len() >= MAX_HEAD_SIZE {
                     return Err(wrong("an HTTP head", &self.partial_head));
@@ -105,24 +100,17 @@ fn check_head(head: &[u8], reply: Reply) -> io::Result<()> {
     let (status, lines) = match reply {
         Reply::Http { body, .. } => {
             let length = format!("content-length: {}\r\n", body.len());
-            (
-                "HTTP/1.1 200 ",
-                vec![length, "content-type: ".into(), "date: ".into()],
-            )
+            ("HTTP/1.1 200 ", vec![length, "content-type: ".into(), "date: ".into()])
         }
-        _ => (
-            "HTTP/1.1 101 ",
-            vec!["sec-websocket-accept: s3pplmbitxaq9kygzzhzrbk+xoo=\r\n".into()],
-        ),
+        _ => {
+            ("HTTP/1.1 101 ", vec!["sec-websocket-accept: s3pplmbitxaq9kygzzhzrbk+xoo=\r\n".into()])
+        }
     };
     if !head.starts_with(status.as_bytes()) {
         return Err(wrong(status, head));
     }
     let text = String::from_utf8_lossy(head).to_lowercase();
-    match lines
-        .iter()
-        .find(|line| !text.contains(&format!("\r\n{line}")))
-    {
+    match lines.iter().find(|line| !text.contains(&format!("\r\n{line}"))) {
         Some(line) => Err(wrong(line.trim(), head)),
         None => Ok(()),
     }
@@ -133,10 +121,7 @@ fn excerpt(bytes: &[u8]) -> String {
 }
 
 fn wrong(expected: &str, got: &[u8]) -> io::Error {
-    io::Error::other(format!(
-        "wrong reply: expected {expected}, got {}",
-        excerpt(got)
-    ))
+    io::Error::other(format!("wrong reply: expected {expected}, got {}", excerpt(got)))
 }
 
 #[cfg(test)]
@@ -145,17 +130,12 @@ mod tests {
 
     const RESPONSE: &str =
         "HTTP/1.1 200 OK\r\nDate: 1\r\nContent-Type: a/b\r\nContent-Length: 2\r\n\r\nhi";
-    const THREE: Reply = Reply::Http {
-        body: b"hi",
-        count: 3,
-    };
+    const THREE: Reply = Reply::Http { body: b"hi", count: 3 };
 
     fn completes(reply: Reply, pieces: &[&str]) -> io::Result<bool> {
         let mut checker = Checker::default();
         checker.expect(reply);
-        pieces
-            .iter()
-            .try_for_each(|piece| checker.feed(piece.as_bytes()))?;
+        pieces.iter().try_for_each(|piece| checker.feed(piece.as_bytes()))?;
         Ok(checker.is_done())
     }
 
@@ -171,12 +151,7 @@ mod tests {
 
     #[test]
     fn a_wrong_response_after_a_right_one_fails() {
-        for (right, wrong) in [
-            ("200", "404"),
-            ("h: 2", "h: 21"),
-            ("Date", "Late"),
-            ("hi", "ho"),
-        ] {
+        for (right, wrong) in [("200", "404"), ("h: 2", "h: 21"), ("Date", "Late"), ("hi", "ho")] {
             assert!(completes(THREE, &[RESPONSE, &RESPONSE.replace(right, wrong)]).is_err());
         }
     }

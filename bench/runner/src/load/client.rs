@@ -71,8 +71,7 @@ impl Client {
 
     /// If the exchange in progress is complete, ends it and returns when it began.
     pub fn take_completed(&mut self) -> Option<Instant> {
-        self.began
-            .take_if(|_| !self.writing && self.checker.is_done())
+        self.began.take_if(|_| !self.writing && self.checker.is_done())
     }
 
     /// Works on this connection alone until its exchange is complete.
@@ -80,9 +79,7 @@ impl Client {
         let deadline = Instant::now() + PATIENCE;
         while self.take_completed().is_none() {
             if Instant::now() > deadline {
-                return Err(io::Error::other(
-                    "the server did not answer a new connection",
-                ));
+                return Err(io::Error::other("the server did not answer a new connection"));
             }
             std::thread::yield_now();
             self.read(buffer)?;

@@ -44,34 +44,18 @@ impl Generator {
             }
             io::Result::Ok(client)
         };
-        let clients: Vec<_> = scripts(&load)
-            .into_iter()
-            .map(&mut open)
-            .collect::<Result<_, _>>()?;
-        let beside = load
-            .neighbours
-            .map(|them| Load::echo(them.size).connections(them.connections));
-        let neighbours = beside
-            .iter()
-            .flat_map(scripts)
-            .map(open)
-            .collect::<Result<_, _>>()?;
+        let clients: Vec<_> =
+            scripts(&load).into_iter().map(&mut open).collect::<Result<_, _>>()?;
+        let beside =
+            load.neighbours.map(|them| Load::echo(them.size).connections(them.connections));
+        let neighbours = beside.iter().flat_map(scripts).map(open).collect::<Result<_, _>>()?;
         let epoll = Epoll::new()?;
         for (index, client) in clients.iter().enumerate() {
             epoll.add(client.wire.fd(), index)?;
         }
         let idle = (0..clients.len()).collect();
         let next_neighbour_step = Instant::now();
-        Ok(Self {
-            load,
-            dialer,
-            epoll,
-            buffer,
-            clients,
-            idle,
-            neighbours,
-            next_neighbour_step,
-        })
+        Ok(Self { load, dialer, epoll, buffer, clients, idle, neighbours, next_neighbour_step })
     }
 
     /// Sends until `end`, then waits for every reply.
@@ -98,9 +82,7 @@ impl Generator {
             }
             if now > end + PATIENCE {
                 let waiting = self.clients.len() - self.idle.len();
-                return Err(io::Error::other(format!(
-                    "{waiting} connections got no full reply"
-                )));
+                return Err(io::Error::other(format!("{waiting} connections got no full reply")));
             }
             self.epoll.wait(&mut events, self.load.shares_core)?;
             for &event in &events {
@@ -139,8 +121,7 @@ impl Generator {
         let client = &mut self.clients[index];
         if client.watches_output != client.writing {
             client.watches_output = client.writing;
-            self.epoll
-                .watch_output(client.wire.fd(), index, client.writing)?;
+            self.epoll.watch_output(client.wire.fd(), index, client.writing)?;
         }
         Ok(())
     }
@@ -185,11 +166,9 @@ impl Generator {
             client.read(&mut self.buffer[..them.read_size])?;
             client.take_completed();
         }
-        self.neighbours
-            .iter_mut()
-            .try_for_each(|client| match client.began {
-                None => client.begin_next(now),
-                Some(_) => client.write(),
-            })
+        self.neighbours.iter_mut().try_for_each(|client| match client.began {
+            None => client.begin_next(now),
+            Some(_) => client.write(),
+        })
     }
 }

@@ -115,10 +115,7 @@ impl Load {
     }
 
     pub fn hello(depth: usize) -> Self {
-        Self::of(Traffic::Hello {
-            depth,
-            browser: false,
-        })
+        Self::of(Traffic::Hello { depth, browser: false })
     }
 
     pub fn publish(subscribers: usize, topics: usize, burst: usize) -> Self {
@@ -128,10 +125,7 @@ impl Load {
     }
 
     pub fn connections(self, connections: usize) -> Self {
-        Self {
-            connections,
-            ..self
-        }
+        Self { connections, ..self }
     }
 
     pub fn over(self, transport: Transport) -> Self {
@@ -143,23 +137,14 @@ impl Load {
     }
 
     pub fn beside(self, neighbours: Neighbours) -> Self {
-        Self {
-            neighbours: Some(neighbours),
-            ..self
-        }
+        Self { neighbours: Some(neighbours), ..self }
     }
 
     pub fn straddling(self) -> Self {
-        Self {
-            straddle: true,
-            ..self
-        }
+        Self { straddle: true, ..self }
     }
 
     pub fn sharing_core(self) -> Self {
-        Self {
-            shares_core: true,
-            ..self
-        }
+        Self { shares_core: true, ..self }
     }
 }

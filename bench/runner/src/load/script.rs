@@ -38,11 +38,7 @@ pub struct Exchange {
 
 impl Exchange {
     fn exact(request: Vec<u8>, reply: Vec<u8>, operations: usize) -> Self {
-        Self {
-            request: request.leak(),
-            reply: Reply::Exact(reply.leak()),
-            operations,
-        }
+        Self { request: request.leak(), reply: Reply::Exact(reply.leak()), operations }
     }
 }
 
@@ -71,22 +67,13 @@ pub fn scripts(load: &Load) -> Vec<Script> {
     };
     let head_start = load.straddle.then(|| straddle(&mut cycle));
     let opening = opening.into_iter().chain(head_start).collect();
-    let mut scripts = vec![
-        Script {
-            opening,
-            cycle: cycle.leak(),
-            start: 0
-        };
-        load.connections
-    ];
+    let mut scripts = vec![Script { opening, cycle: cycle.leak(), start: 0 }; load.connections];
     let mut random = Random::default();
     for script in &mut scripts {
         script.start = random.below(script.cycle.len());
     }
     if let Traffic::Get { keys, .. } = load.traffic {
-        scripts[0]
-            .opening
-            .splice(0..0, by_key(keys, keys.min(1000), set));
+        scripts[0].opening.splice(0..0, by_key(keys, keys.min(1000), set));
     }
     scripts
 }
@@ -105,23 +92,14 @@ fn noise(size: usize) -> Vec<u8> {
 fn straddle(cycle: &mut Vec<Exchange>) -> Exchange {
     cycle.truncate(1);
     let exchange = &mut cycle[0];
-    let (first, rest) = exchange
-        .request
-        .split_at(exchange.request.len() / exchange.operations / 2);
+    let (first, rest) = exchange.request.split_at(exchange.request.len() / exchange.operations / 2);
     exchange.request = [rest, first].concat().leak();
-    Exchange {
-        request: first,
-        ..Exchange::default()
-    }
+    Exchange { request: first, ..Exchange::default() }
 }
 
 fn echo(size: usize, depth: usize) -> Vec<Exchange> {
     let bytes: &[u8] = noise(size * depth + VARIANTS - 1).leak();
-    let exchange = |request| Exchange {
-        request,
-        reply: Reply::Exact(request),
-        operations: depth,
-    };
+    let exchange = |request| Exchange { request, reply: Reply::Exact(request), operations: depth };
     bytes.windows(size * depth).map(exchange).collect()
 }
 
@@ -130,11 +108,7 @@ fn bulk(text: &str) -> String {
 }
 
 fn array(words: &[&str]) -> String {
-    format!(
-        "*{}\r\n{}",
-        words.len(),
-        words.iter().copied().map(bulk).collect::<String>()
-    )
+    format!("*{}\r\n{}", words.len(), words.iter().copied().map(bulk).collect::<String>())
 }
 
 fn value(number: usize) -> String {
@@ -144,11 +118,7 @@ fn value(number: usize) -> String {
 /// Joins commands, each with its reply, into one write.
 fn pipeline(commands: impl Iterator<Item = (String, String)>) -> Exchange {
     let (requests, replies): (Vec<_>, Vec<_>) = commands.unzip();
-    Exchange::exact(
-        requests.concat().into(),
-        replies.concat().into(),
-        requests.len(),
-    )
+    Exchange::exact(requests.concat().into(), replies.concat().into(), requests.len())
 }
 
 fn ping(depth: usize) -> Exchange {
@@ -156,17 +126,11 @@ fn ping(depth: usize) -> Exchange {
 }
 
 fn get(key: usize) -> (String, String) {
-    (
-        array(&["GET", &format!("key:{key:012}")]),
-        bulk(&value(key)),
-    )
+    (array(&["GET", &format!("key:{key:012}")]), bulk(&value(key)))
 }
 
 fn set(key: usize) -> (String, String) {
-    (
-        array(&["SET", &format!("key:{key:012}"), &value(key)]),
-        "+OK\r\n".into(),
-    )
+    (array(&["SET", &format!("key:{key:012}"), &value(key)]), "+OK\r\n".into())
 }
 
 /// Pipelines that between them name every key, in a shuffled order.
@@ -175,18 +139,13 @@ fn by_key(keys: usize, depth: usize, command: fn(usize) -> (String, String)) -> 
     let mut random = Random::default();
     (1..keys).for_each(|index| order.swap(index, random.below(index + 1)));
     let mut order = order.into_iter().cycle();
-    (0..keys.div_ceil(depth))
-        .map(|_| pipeline(order.by_ref().take(depth).map(command)))
-        .collect()
+    (0..keys.div_ceil(depth)).map(|_| pipeline(order.by_ref().take(depth).map(command))).collect()
 }
 
 fn publish(subscribers: usize, topics: usize, burst: usize) -> Vec<Script> {
     // Subscribers whose numbers agree modulo `groups` have the same topics.
     let groups = topics.min(subscribers);
-    assert!(
-        subscribers.is_multiple_of(groups),
-        "topics need equal audiences"
-    );
+    assert!(subscribers.is_multiple_of(groups), "topics need equal audiences");
     let name = |topic: usize| format!("topic:{topic}");
     let messages = |turn: usize, group: usize, step: usize| {
         (group..topics).step_by(step).flat_map(move |topic| {
@@ -203,39 +162,21 @@ fn publish(subscribers: usize, topics: usize, burst: usize) -> Vec<Script> {
         let reached = format!(":{}\r\n", subscribers / groups);
         let command =
             |(topic, text): (String, String)| (array(&["PUBLISH", &topic, &text]), reached.clone());
-        Exchange {
-            operations: 0,
-            ..pipeline(messages(turn, 0, 1).map(command))
-        }
+        Exchange { operations: 0, ..pipeline(messages(turn, 0, 1).map(command)) }
     });
     let subscriber = |group: usize| {
         let subscribe = |(before, topic): (usize, String)| {
-            let reply = format!(
-                "*3\r\n{}{}:{}\r\n",
-                bulk("subscribe"),
-                bulk(&topic),
-                before + 1
-            );
+            let reply = format!("*3\r\n{}{}:{}\r\n", bulk("subscribe"), bulk(&topic), before + 1);
             (array(&["SUBSCRIBE", &topic]), reply)
         };
-        let opening = pipeline(
-            (group..topics)
-                .step_by(groups)
-                .map(name)
-                .enumerate()
-                .map(subscribe),
-        );
+        let opening =
+            pipeline((group..topics).step_by(groups).map(name).enumerate().map(subscribe));
         let delivery =
             |(topic, text): (String, String)| (String::new(), array(&["message", &topic, &text]));
-        script(vec![opening], &|turn| {
-            pipeline(messages(turn, group, groups).map(delivery))
-        })
+        script(vec![opening], &|turn| pipeline(messages(turn, group, groups).map(delivery)))
     };
     let groups: Vec<_> = (0..groups).map(subscriber).collect();
-    [publisher]
-        .into_iter()
-        .chain(groups.into_iter().cycle().take(subscribers))
-        .collect()
+    [publisher].into_iter().chain(groups.into_iter().cycle().take(subscribers)).collect()
 }
 
 fn http(path: &str, headers: &str, body: &'static [u8], count: usize) -> Exchange {
@@ -248,12 +189,7 @@ fn http(path: &str, headers: &str, body: &'static [u8], count: usize) -> Exchang
 }
 
 fn hello(depth: usize, browser: bool) -> Exchange {
-    http(
-        "",
-        if browser { BROWSER_HEADERS } else { "" },
-        HELLO.as_bytes(),
-        depth,
-    )
+    http("", if browser { BROWSER_HEADERS } else { "" }, HELLO.as_bytes(), depth)
 }
 
 fn file(size: usize) -> Exchange {
@@ -262,11 +198,7 @@ fn file(size: usize) -> Exchange {
 }
 
 fn upgrade() -> Exchange {
-    Exchange {
-        request: UPGRADE.as_bytes(),
-        reply: Reply::Upgrade,
-        operations: 0,
-    }
+    Exchange { request: UPGRADE.as_bytes(), reply: Reply::Upgrade, operations: 0 }
 }
 
 fn frames(size: usize, depth: usize) -> Vec<Exchange> {
@@ -282,12 +214,7 @@ fn frames(size: usize, depth: usize) -> Vec<Exchange> {
         let (mut request, mut reply) = (Vec::new(), Vec::new());
         for payload in payloads.request.chunks(size) {
             request.extend(head(MASKED).into_iter().chain(MASK));
-            request.extend(
-                payload
-                    .iter()
-                    .zip(MASK.iter().cycle())
-                    .map(|(byte, mask)| byte ^ mask),
-            );
+            request.extend(payload.iter().zip(MASK.iter().cycle()).map(|(byte, mask)| byte ^ mask));
             reply.extend(head(0).iter().chain(payload));
         }
         Exchange::exact(request, reply, depth)

@@ -40,12 +40,7 @@ impl Dialer {
                 .with_root_certificates(roots);
             tls = Some(Arc::new(config.with_no_client_auth()));
         }
-        Ok(Self {
-            server,
-            load,
-            tls,
-            dialed: 0,
-        })
+        Ok(Self { server, load, tls, dialed: 0 })
     }
 
     pub fn dial(&mut self) -> io::Result<Wire> {
@@ -60,14 +55,9 @@ impl Dialer {
         }
         let tls = self.tls.clone().map(|config| {
             let name = "localhost".try_into().map_err(io::Error::other)?;
-            ClientConnection::new(config, name)
-                .map(Box::new)
-                .map_err(io::Error::other)
+            ClientConnection::new(config, name).map(Box::new).map_err(io::Error::other)
         });
-        Ok(Wire {
-            socket,
-            tls: tls.transpose()?,
-        })
+        Ok(Wire { socket, tls: tls.transpose()? })
     }
 
     fn socket(&self) -> io::Result<Socket> {

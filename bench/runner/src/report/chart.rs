@@ -54,11 +54,8 @@ fn bar(y: usize, ratio: Option<f64>, target: f64, verdict: Verdict) -> String {
             x(1.0) + 6.0
         );
     };
-    let (colour, note) = if verdict == Verdict::Met {
-        ("#2f81c7", "")
-    } else {
-        ("#e0782c", " missed")
-    };
+    let (colour, note) =
+        if verdict == Verdict::Met { ("#2f81c7", "") } else { ("#e0782c", " missed") };
     let (left, right) = (x(ratio.min(1.0)), x(ratio.max(1.0)));
     let (width, tick, label) = (right - left, x(target), right.max(x(target)) + 6.0);
     format!(

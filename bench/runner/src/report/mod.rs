@@ -36,11 +36,7 @@ pub fn write(dir: &Path, results: &[Measured], schedule: Schedule, descriptors: 
 
 pub fn summary(results: &[Measured]) -> String {
     let [met, missed, skipped] = [Verdict::Met, Verdict::Missed, Verdict::Skipped].map(|verdict| {
-        results
-            .iter()
-            .flat_map(Measured::judgements)
-            .filter(|one| one.verdict == verdict)
-            .count()
+        results.iter().flat_map(Measured::judgements).filter(|one| one.verdict == verdict).count()
     });
     let failed = results.iter().filter(|result| result.has_failure()).count();
     format!(
@@ -50,16 +46,10 @@ pub fn summary(results: &[Measured]) -> String {
 
 fn machine() -> Result<String> {
     let cpus = fs::read_to_string("/proc/cpuinfo")?;
-    let model = cpus
-        .lines()
-        .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     let model = model.map_or(std::env::consts::ARCH, |(_, name)| name);
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
-    Ok(format!(
-        "{model}, {} cores, Linux {}",
-        crate::os::cores()?.len(),
-        kernel.trim()
-    ))
+    Ok(format!("{model}, {} cores, Linux {}", crate::os::cores()?.len(), kernel.trim()))
 }
 
 /// A list of the installed programs' versions. `Cargo.lock` has the other peers'.

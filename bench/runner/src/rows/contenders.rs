@@ -51,32 +51,18 @@ fn contender(name: &str, program: Program, arguments: &str) -> Contender {
 
 impl Contender {
     pub(super) fn named(self, name: &str) -> Self {
-        Self {
-            name: name.into(),
-            ..self
-        }
+        Self { name: name.into(), ..self }
     }
 
     pub(super) fn under(self, load: Load) -> Self {
-        Self {
-            load: Some(load),
-            ..self
-        }
+        Self { load: Some(load), ..self }
     }
 }
 
 /// The shipped binary, on one loop unless `arguments` say otherwise.
 pub fn spheromak(arguments: &str) -> Contender {
-    let loops = if arguments.contains("--loops") {
-        ""
-    } else {
-        "--loops 1"
-    };
-    contender(
-        "spheromak",
-        Program::Spheromak,
-        &format!("{arguments} {loops} --listen 127.0.0.1:0"),
-    )
+    let loops = if arguments.contains("--loops") { "" } else { "--loops 1" };
+    contender("spheromak", Program::Spheromak, &format!("{arguments} {loops} --listen 127.0.0.1:0"))
 }
 
 pub fn spheromak_on(backend: &str, arguments: &str) -> Contender {
@@ -84,9 +70,7 @@ pub fn spheromak_on(backend: &str, arguments: &str) -> Contender {
 }
 
 pub fn spheromak_tls(arguments: &str) -> Contender {
-    spheromak(&format!(
-        "{arguments} --tls-cert {{dir}}/cert.pem --tls-key {{dir}}/key.pem"
-    ))
+    spheromak(&format!("{arguments} --tls-cert {{dir}}/cert.pem --tls-key {{dir}}/key.pem"))
 }
 
 pub fn spheromak_in_process(mode: &str) -> Contender {
@@ -139,19 +123,13 @@ pub fn fastwebsockets() -> [Contender; 2] {
 
 pub fn redis() -> Contender {
     let config = "bind 127.0.0.1\nport {port}\ndir {dir}\nsave \"\"\nappendonly no\n".into();
-    Contender {
-        config,
-        ..contender("redis", Program::Installed("redis-server"), "{config}")
-    }
+    Contender { config, ..contender("redis", Program::Installed("redis-server"), "{config}") }
 }
 
 /// One process that does the one worker's job, so that its CPU clock covers everything.
 pub fn nginx() -> Contender {
     let arguments = "-e stderr -p {dir} -c {config}";
-    Contender {
-        config: NGINX.into(),
-        ..contender("nginx", Program::Installed("nginx"), arguments)
-    }
+    Contender { config: NGINX.into(), ..contender("nginx", Program::Installed("nginx"), arguments) }
 }
 
 /// Copying and splicing, since which is faster depends on the size of a message.

@@ -9,18 +9,10 @@ use crate::load::{Load, Neighbours, Pace, Traffic, Transport};
 const AHEAD: f64 = 1.0;
 
 pub fn rows() -> Vec<Row> {
-    [
-        echo,
-        connections,
-        resp,
-        http,
-        websocket,
-        gateways,
-        in_process,
-    ]
-    .into_iter()
-    .flat_map(|rows| rows())
-    .collect()
+    [echo, connections, resp, http, websocket, gateways, in_process]
+        .into_iter()
+        .flat_map(|rows| rows())
+        .collect()
 }
 
 fn echo() -> Vec<Row> {
@@ -47,28 +39,16 @@ fn echo() -> Vec<Row> {
 
 fn connections() -> Vec<Row> {
     let small = Load::echo(64);
-    let bulk = Neighbours {
-        connections: 4,
-        size: 16 * MIB,
-        read_size: 256 * KIB,
-        pause: Duration::ZERO,
-    };
+    let bulk =
+        Neighbours { connections: 4, size: 16 * MIB, read_size: 256 * KIB, pause: Duration::ZERO };
     vec![
-        Row::new(
-            "udp/64B",
-            small.over(Transport::Udp),
-            spheromak("echo --udp"),
-        )
-        .against(1.1, [tokio("echo-udp")]),
+        Row::new("udp/64B", small.over(Transport::Udp), spheromak("echo --udp"))
+            .against(1.1, [tokio("echo-udp")]),
         Row::new("connect", small.pace(Pace::Reconnect), spheromak("echo"))
             .against(1.1, [tokio("echo")]),
-        Row::new(
-            "busy-poll",
-            small.connections(1),
-            spheromak("echo --busy-poll 50us"),
-        )
-        .by(Metric::PerSecond)
-        .against(2.0, [tokio("echo")]),
+        Row::new("busy-poll", small.connections(1), spheromak("echo --busy-poll 50us"))
+            .by(Metric::PerSecond)
+            .against(2.0, [tokio("echo")]),
         Row::new("idle-memory", small.connections(19_000), spheromak("echo"))
             .by(Metric::BytesPerConnection)
             .goal(Goal::AtMost(128.0))
@@ -93,33 +73,21 @@ fn resp() -> Vec<Row> {
         rows.push(row(format!("resp/get/p{depth}"), Load::of(get), times));
     }
     for (burst, times) in [(16, 1.4), (128, 2.5)] {
-        rows.push(row(
-            format!("fanout/b{burst}"),
-            Load::publish(1000, 1, burst),
-            times,
-        ));
+        rows.push(row(format!("fanout/b{burst}"), Load::publish(1000, 1, burst), times));
     }
     rows
 }
 
 fn http() -> Vec<Row> {
     let hello = [(1, 1.05), (16, 1.8), (64, 3.3)].map(|(depth, times)| {
-        Row::new(
-            format!("http/p{depth}"),
-            Load::hello(depth),
-            spheromak("http"),
-        )
-        .against(times, [hyper()])
-        .against(AHEAD, [ntex()])
+        Row::new(format!("http/p{depth}"), Load::hello(depth), spheromak("http"))
+            .against(times, [hyper()])
+            .against(AHEAD, [ntex()])
     });
     let files = [KIB, MIB].map(|size| {
         let load = Load::of(Traffic::File { size });
-        Row::new(
-            format!("static/{}", label(size)),
-            load,
-            spheromak("http {dir}/files"),
-        )
-        .against(1.0, [nginx()])
+        Row::new(format!("static/{}", label(size)), load, spheromak("http {dir}/files"))
+            .against(1.0, [nginx()])
     });
     hello.into_iter().chain(files).collect()
 }
@@ -128,10 +96,7 @@ fn websocket() -> Vec<Row> {
     const SIZE: usize = 64;
     const MASKED_HEAD_SIZE: usize = 6;
     let row = |(depth, times)| {
-        let raw = Load::of(Traffic::Echo {
-            size: MASKED_HEAD_SIZE + SIZE,
-            depth,
-        });
+        let raw = Load::of(Traffic::Echo { size: MASKED_HEAD_SIZE + SIZE, depth });
         let load = Load::of(Traffic::WebSocket { size: SIZE, depth });
         Row::new(format!("websocket/f{depth}"), load, spheromak("http"))
             .against(times, [spheromak("echo").named("raw-echo").under(raw)])
@@ -143,24 +108,16 @@ fn websocket() -> Vec<Row> {
 fn gateways() -> Vec<Row> {
     let row = |(size, times)| {
         let load = Load::echo(size).sharing_core();
-        Row::new(
-            format!("proxy/{}", label(size)),
-            load,
-            spheromak("proxy --to {upstream}"),
-        )
-        .against(times, haproxy())
+        Row::new(format!("proxy/{}", label(size)), load, spheromak("proxy --to {upstream}"))
+            .against(times, haproxy())
     };
     [(64, 1.15), (64 * KIB, 1.5)].map(row).into()
 }
 
 fn in_process() -> Vec<Row> {
     let row = |mode, times| {
-        Row::new(
-            format!("in-process/{mode}"),
-            None,
-            spheromak_in_process(mode),
-        )
-        .against(times, [tokio_in_process(mode)])
+        Row::new(format!("in-process/{mode}"), None, spheromak_in_process(mode))
+            .against(times, [tokio_in_process(mode)])
     };
     vec![
         row("post", 2.0).by(Metric::PerSecond).on_both_cores(),

@@ -121,10 +121,7 @@ impl Row {
     }
 
     fn goal(mut self, goal: Goal) -> Self {
-        self.targets.push(Target {
-            subject: self.subject.clone(),
-            goal,
-        });
+        self.targets.push(Target { subject: self.subject.clone(), goal });
         self
     }
 
@@ -133,11 +130,7 @@ impl Row {
     }
 
     fn on_both_cores(self) -> Self {
-        Self {
-            both_cores: true,
-            load: self.load.map(Load::sharing_core),
-            ..self
-        }
+        Self { both_cores: true, load: self.load.map(Load::sharing_core), ..self }
     }
 
     pub fn is_wide(&self) -> bool {
@@ -150,10 +143,8 @@ impl Row {
 }
 
 pub fn all() -> Vec<Row> {
-    let wide = wide::rows().into_iter().map(|row| Row {
-        name: format!("wide/{}", row.name),
-        ..row
-    });
+    let wide =
+        wide::rows().into_iter().map(|row| Row { name: format!("wide/{}", row.name), ..row });
     headline::rows().into_iter().chain(wide).collect()
 }
 
@@ -178,11 +169,8 @@ mod tests {
     fn names_are_unique() {
         let mut rows = HashSet::new();
         for row in super::all() {
-            let names: HashSet<_> = row
-                .contenders
-                .iter()
-                .map(|contender| &contender.name)
-                .collect();
+            let names: HashSet<_> =
+                row.contenders.iter().map(|contender| &contender.name).collect();
             assert_eq!(names.len(), row.contenders.len(), "{}", row.name);
             assert!(rows.insert(row.name));
         }

@@ -29,20 +29,10 @@ fn http_row(name: impl Into<String>, load: Load) -> Row {
 }
 
 fn echo() -> Vec<Row> {
-    let shapes = [
-        (1, 100),
-        (KIB, 100),
-        (256 * KIB, 100),
-        (MIB, 10),
-        (64 * MIB, 1),
-        (64, 1),
-        (64, 19_000),
-    ];
+    let shapes =
+        [(1, 100), (KIB, 100), (256 * KIB, 100), (MIB, 10), (64 * MIB, 1), (64, 1), (64, 19_000)];
     let mut rows = Vec::from(shapes.map(|(size, count)| {
-        echo_row(
-            format!("echo/{}/c{count}", label(size)),
-            Load::echo(size).connections(count),
-        )
+        echo_row(format!("echo/{}/c{count}", label(size)), Load::echo(size).connections(count))
     }));
     let slow = Neighbours {
         connections: 1,
@@ -87,10 +77,7 @@ fn resp() -> Vec<Row> {
     vec![
         resp_row("resp/many-keys/get", Load::of(Traffic::Get { keys, depth })),
         resp_row("resp/many-keys/set", Load::of(Traffic::Set { keys, depth })),
-        resp_row(
-            "resp/straddle",
-            Load::of(Traffic::Set { keys: 16, depth }).straddling(),
-        ),
+        resp_row("resp/straddle", Load::of(Traffic::Set { keys: 16, depth }).straddling()),
         resp_row("fanout/b1", Load::publish(1000, 1, 1)),
         resp_row("fanout/many-topics", Load::publish(1000, 10_000, 1)),
     ]
@@ -99,10 +86,7 @@ fn resp() -> Vec<Row> {
 fn http() -> Vec<Row> {
     let mut rows = vec![http_row("http/p128", Load::hello(128))];
     for depth in [1, 16] {
-        let browser = Load::of(Traffic::Hello {
-            depth,
-            browser: true,
-        });
+        let browser = Load::of(Traffic::Hello { depth, browser: true });
         rows.push(http_row(format!("http/browser/p{depth}"), browser));
         let load = Load::hello(depth).over(Transport::Tls);
         let row = Row::new(format!("https/p{depth}"), load, spheromak_tls("http"));
@@ -127,14 +111,8 @@ fn fixed_rate() -> Vec<Row> {
     let mut rows = Vec::new();
     for thousands in [10, 80] {
         let pace = Pace::Rate(thousands * 1000);
-        rows.push(echo_row(
-            format!("rate/echo/{thousands}k"),
-            Load::echo(64).pace(pace),
-        ));
-        rows.push(http_row(
-            format!("rate/http/{thousands}k"),
-            Load::hello(1).pace(pace),
-        ));
+        rows.push(echo_row(format!("rate/echo/{thousands}k"), Load::echo(64).pace(pace)));
+        rows.push(http_row(format!("rate/http/{thousands}k"), Load::hello(1).pace(pace)));
     }
     rows.into_iter().map(|row| row.by(Metric::P99)).collect()
 }

@@ -26,9 +26,7 @@ async fn respond(request: Request<Incoming>) -> Result<Response<Full<Bytes>>, In
     let mut response = Response::default();
     if request.uri().path() == "/" {
         *response.body_mut() = Full::from(HELLO);
-        response
-            .headers_mut()
-            .insert(CONTENT_TYPE, const { HeaderValue::from_static(HELLO_TYPE) });
+        response.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static(HELLO_TYPE) });
     } else {
         *response.status_mut() = StatusCode::NOT_FOUND;
     }

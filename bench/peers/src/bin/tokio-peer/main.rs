@@ -24,11 +24,7 @@ fn main() -> io::Result<()> {
         ["echo-two-threads"] => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
     };
-    let runtime = builder
-        .worker_threads(2)
-        .max_blocking_threads(1)
-        .enable_io()
-        .build()?;
+    let runtime = builder.worker_threads(2).max_blocking_threads(1).enable_io().build()?;
     runtime.block_on(async {
         match arguments[..] {
             ["echo" | "echo-two-threads"] => serve(echo::stream).await,
@@ -69,11 +65,7 @@ where
     #[expect(deprecated, reason = "both sides of the TLS rows use ring")]
     let config = ServerConfig::builder_with_provider(ring::default_provider().into())
         .with_safe_default_protocol_versions()
-        .and_then(|config| {
-            config
-                .with_no_client_auth()
-                .with_single_cert(vec![certificate], key)
-        });
+        .and_then(|config| config.with_no_client_auth().with_single_cert(vec![certificate], key));
     let acceptor = TlsAcceptor::from(Arc::new(config.map_err(io::Error::other)?));
     serve(|stream| {
         // On its own, rustls reads the socket in small pieces.

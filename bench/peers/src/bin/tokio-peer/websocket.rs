@@ -14,9 +14,7 @@ use tokio::net::TcpStream;
 
 /// The library as it comes: one write for each frame.
 pub async fn frame_by_frame(stream: TcpStream) -> io::Result<()> {
-    echo(handshake(stream).await?)
-        .await
-        .map_err(io::Error::other)
+    echo(handshake(stream).await?).await.map_err(io::Error::other)
 }
 
 /// The library over buffers, so that the frames of one read leave in one write.
@@ -30,10 +28,7 @@ pub async fn batched(stream: TcpStream) -> io::Result<()> {
 async fn handshake(stream: TcpStream) -> io::Result<TcpStream> {
     let service = service_fn(|request| async { upgrade::upgrade(request).map(|(reply, _)| reply) });
     let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
-    let parts = connection
-        .without_shutdown()
-        .await
-        .map_err(io::Error::other)?;
+    let parts = connection.without_shutdown().await.map_err(io::Error::other)?;
     Ok(parts.io.into_inner())
 }
 
@@ -44,9 +39,7 @@ async fn echo(stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<(), WebSock
         match frame.opcode {
             OpCode::Close => return Ok(()),
             OpCode::Text | OpCode::Binary | OpCode::Continuation => {
-                socket
-                    .write_frame(Frame::new(frame.fin, frame.opcode, None, frame.payload))
-                    .await?
+                socket.write_frame(Frame::new(frame.fin, frame.opcode, None, frame.payload)).await?
             }
             OpCode::Ping | OpCode::Pong => {}
         }
