@@ -3,14 +3,15 @@
 mod echo;
 mod http;
 mod identity;
+mod metrics;
 mod options;
 mod redis;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
 use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 
 /// Small, fast servers built on the spheromak network framework.
 #[derive(Parser)]
@@ -31,6 +32,8 @@ enum Command {
     Redis(redis::Args),
     /// Serve HTTP/1.1: a greeting and an echo, or the files of a directory (port 8080)
     Http(http::Args),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Command::Echo(args) => echo::run(args, &options),
         Command::Redis(args) => redis::run(args, &options),
         Command::Http(args) => http::run(args, &options),
+        Command::Completions { shell } => print_completions(shell),
     };
     result.map_or_else(
         |error| {
@@ -58,6 +62,12 @@ fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn print_completions(shell: clap_complete::Shell) -> spheromak::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "spheromak", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
 }
 
 /// Reports a bad command line in one line.

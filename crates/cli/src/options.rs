@@ -40,6 +40,10 @@ pub struct Options {
     #[arg(long, global = true, value_name = "N")]
     max_connections: Option<usize>,
 
+    /// Serve counters for Prometheus on this address, at /metrics
+    #[arg(long, global = true, value_name = "ADDR")]
+    metrics: Option<String>,
+
     /// Serve TLS with this PEM certificate chain; SIGHUP reads it and the key again
     #[arg(long, global = true, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -76,6 +80,10 @@ impl Options {
 
     /// Applies the options to `server` and runs it.
     pub fn run<S: 'static>(&self, mut server: Server<S>) -> Result<()> {
+        let _metrics;
+        if let Some(address) = &self.metrics {
+            (server, _metrics) = crate::metrics::expose(server, address)?;
+        }
         if let Some(loops) = self.loops {
             server = server.loops(loops);
         }

@@ -1,0 +1,32 @@
+//! `--metrics`: the Prometheus page.
+
+use std::sync::{Arc, OnceLock};
+
+use spheromak::http::{Http, Response};
+use spheromak::{Listener, LoopHandle, Result, Running, Server};
+
+/// Serves the counters of `server` from a loop of its own, which still answers while those are blocked.
+pub fn expose<S: 'static>(server: Server<S>, address: &str) -> Result<(Server<S>, Running)> {
+    let watched = Arc::new(OnceLock::<LoopHandle<S>>::new());
+    let handle = watched.clone();
+    let page = move || {
+        let handle = handle.clone();
+        Http::from_fn(move |request, _| {
+            Ok(match (request.path(), handle.get()) {
+                ("/" | "/metrics", Some(handle)) => Response::ok()
+                    .header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+                    .body(handle.stats().to_prometheus()),
+                (_, Some(_)) => Response::plain(404),
+                (_, None) => Response::plain(503),
+            })
+        })
+    };
+    let running =
+        Server::new().loops(1).max_connections(64).listen(Listener::new(address), page).start()?;
+    log::info!("metrics at {}", running.address());
+    let server = server.on_start(move |cx| {
+        watched.get_or_init(|| cx.handle());
+        Ok(())
+    });
+    Ok((server, running))
+}
