@@ -23,10 +23,11 @@ pub fn publish(
 ) -> Outcome {
     let channel = required(&mut arguments);
     let subscribers = connection.subscribers(channel);
+    // As in Redis, a publisher that also subscribes gets its reply before its message.
+    client.reply(connection, |out| _ = out.integer(subscribers as i64));
     if subscribers > 0 {
         connection.publish(channel, required(&mut arguments));
     }
-    client.reply(connection, |out| _ = out.integer(subscribers as i64));
     Ok(())
 }
 
