@@ -1,0 +1,31 @@
+"""redis-py against HOST PORT: on its default settings, then in each version of RESP."""
+
+import sys
+
+import redis
+
+host, port = sys.argv[1:]
+for settings in {}, {"protocol": 2}, {"protocol": 3, "client_name": "py"}:
+    client = redis.Redis(host, int(port), **settings)
+    assert client.ping() and client.flushall()
+    value = bytes(range(256)) * 4096
+    assert client.set("big", value, ex=100) and client.get("big") == value
+    assert client.set("big", "other", nx=True) is None
+    assert client.mset({"a": 1, "b": 2}) and client.mget("a", "none", "b") == [b"1", None, b"2"]
+    assert client.incr("a") == 2 and client.delete("a", "none") == 1 and client.exists("b") == 1
+    assert client.info()["db0"]["keys"] == client.dbsize() == 2
+    assert client.config_get("maxmemory-*") == {"maxmemory-policy": "noeviction"}
+    assert client.command()["get"]["arity"] == 2
+
+    pipeline = client.pipeline(transaction=False)
+    for _ in range(10_000):
+        pipeline.incr("n")
+    assert pipeline.execute() == list(range(1, 10_001))
+
+    with client.pubsub() as subscriber:
+        channel = f"news {settings}"
+        subscriber.subscribe(channel)
+        assert subscriber.get_message(timeout=10)["type"] == "subscribe"
+        assert client.publish(channel, "hello") == 1
+        assert subscriber.get_message(timeout=10)["data"] == b"hello"
+print(f"ok: redis-py {redis.__version__}")
