@@ -1,7 +1,7 @@
 //! `spheromak echo`: sends back what it gets.
 
 use spheromak::codec::Raw;
-use spheromak::{Context, Handler, Result, Server};
+use spheromak::{Context, Datagram, DatagramHandler, Handler, LoopContext, Result, Server};
 
 use crate::options::Options;
 
@@ -10,15 +10,21 @@ pub struct Args {
     /// Turn ASCII letters to upper case
     #[arg(long)]
     upper: bool,
+
+    /// Echo UDP datagrams instead of streams
+    #[arg(long)]
+    udp: bool,
 }
 
+const PORT: u16 = 7000;
+
 pub fn run(args: Args, options: &Options) -> Result<()> {
-    let (server, listener) =
-        (Server::with_state(move |_| Mode { upper: args.upper }), options.listener(7000)?);
-    options.run(if options.has_workers() {
-        server.listen(listener, || PooledEcho)
-    } else {
-        server.listen(listener, || Echo)
+    let server = Server::with_state(move |_| Mode { upper: args.upper });
+    options.run(match (args.udp, options.has_workers()) {
+        (true, false) => server.udp(options.udp(PORT)?, || Echo),
+        (true, true) => server.udp(options.udp(PORT)?, || PooledEcho),
+        (false, false) => server.listen(options.listener(PORT)?, || Echo),
+        (false, true) => server.listen(options.listener(PORT)?, || PooledEcho),
     })
 }
 
@@ -48,6 +54,13 @@ impl Handler<Mode> for Echo {
     }
 }
 
+impl DatagramHandler<Mode> for Echo {
+    fn on_datagram(&mut self, cx: &mut LoopContext<Mode>, datagram: Datagram) -> Result<()> {
+        let reply = cx.state().apply(datagram.bytes);
+        Ok(cx.send_datagram(datagram.socket, datagram.from, reply)?)
+    }
+}
+
 struct PooledEcho;
 
 impl Handler<Mode> for PooledEcho {
@@ -57,5 +70,17 @@ impl Handler<Mode> for PooledEcho {
         let (mode, request) = (*cx.state(), bytes.to_vec());
         cx.offload(move || mode.apply(request), |_, cx, reply| cx.write(reply));
         Ok(())
+    }
+}
+
+impl DatagramHandler<Mode> for PooledEcho {
+    fn on_datagram(&mut self, cx: &mut LoopContext<Mode>, datagram: Datagram) -> Result<()> {
+        let Datagram { socket, from, bytes, .. } = datagram;
+        let (mode, request) = (*cx.state(), bytes.to_vec());
+        // Under overload a datagram may be dropped here as anywhere on its way.
+        Ok(cx.offload(
+            move || mode.apply(request),
+            move |cx, reply| _ = cx.send_datagram(socket, from, reply),
+        )?)
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use spheromak::{Backend, Balance, Limits, Listener, Result, Server};
+use spheromak::{Backend, Balance, Limits, Listener, Result, Server, Udp};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server options")]
@@ -65,8 +65,19 @@ impl Options {
 
     /// The main listener, on `default_port` unless told otherwise.
     pub fn listener(&self, default_port: u16) -> Result<Listener> {
-        let address = self.listen.clone().unwrap_or_else(|| format!("127.0.0.1:{default_port}"));
-        self.secure(Listener::new(address))
+        self.secure(Listener::new(self.address(default_port)))
+    }
+
+    /// The UDP socket, on `default_port` unless told otherwise.
+    pub fn udp(&self, default_port: u16) -> Result<Udp> {
+        if self.tls_cert.is_some() || self.tls_key.is_some() {
+            return Err("TLS needs a stream, so it does not go with --udp".into());
+        }
+        Ok(Udp::bind(self.address(default_port)))
+    }
+
+    fn address(&self, default_port: u16) -> String {
+        self.listen.clone().unwrap_or_else(|| format!("127.0.0.1:{default_port}"))
     }
 
     /// Puts TLS on a listener, if that is asked for.

@@ -5,6 +5,8 @@
 //! on any [`Poller`]. Programs use the `spheromak` crate, which re-exports what they need.
 
 mod backend;
+pub mod datagram;
+pub mod descriptor;
 mod driver;
 mod options;
 mod outgoing;

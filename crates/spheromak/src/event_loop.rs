@@ -199,7 +199,7 @@ impl Turner {
                 Event::Connected(slot, result) => reactor.connected(slot, result),
                 Event::Released(slot, stream) => reactor.released(slot, stream),
                 Event::Accepted(id, client) => reactor.accepted(state, id, client),
-                Event::Ready(..) => {}
+                Event::Ready(id, ready) => reactor.ready(state, id, ready),
             }
         }
         had_events
@@ -255,6 +255,7 @@ impl Turner {
             wait = Wait::Until(self.reactor.now() + Duration::from_millis(1));
         }
         self.reactor.settle(state);
+        self.reactor.close_watches();
         self.reactor.group.loop_finished();
     }
 }

@@ -57,6 +57,7 @@ mod timers;
 #[cfg(feature = "tls")]
 pub mod tls;
 mod topics;
+mod watch;
 
 pub use bytes::Bytes;
 pub use connection::{Backoff, Connection, Reconnecting, Target};
@@ -83,3 +84,4 @@ pub use spheromak_driver::{
 pub use stats::{LoopStats, Stats};
 pub use timers::TimerId;
 pub use topics::Lag;
+pub use watch::{Channel, ChannelId, Datagram, DatagramHandler, Udp, UdpId, signal};

@@ -16,6 +16,7 @@ use crate::server::Acceptor;
 use crate::stats::Counters;
 use crate::timers::{Timer, TimerQueue, nanos};
 use crate::topics::Topics;
+use crate::watch::Watches;
 use crate::{ConnHandle, ConnId, Connection, Limits, SendError};
 
 /// Lines that peers can cause are logged at this rate at most.
@@ -33,6 +34,7 @@ pub struct Reactor {
     /// For the pool, which gets it once a turn.
     pub(crate) work: Vec<Work>,
     pub(crate) acceptors: BTreeMap<u64, Acceptor>,
+    pub(crate) watches: Watches,
     /// The last id given to a listener or a watched descriptor.
     pub(crate) last_source: u64,
     pub(crate) group: Arc<Group>,
@@ -61,6 +63,7 @@ impl Reactor {
             outbox: Outbox::new(),
             work: Vec::new(),
             acceptors: BTreeMap::new(),
+            watches: Watches::default(),
             last_source: 0,
             group,
             index: index as u16,

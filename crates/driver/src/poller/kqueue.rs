@@ -6,7 +6,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::kqueue::{Event, EventFilter, EventFlags, kevent, kqueue};
 use rustix::io::Errno;
 
-use super::{EVENTS_PER_WAIT, Interest, Poller, Ready, Trigger};
+use super::{EVENTS_PER_WAIT, Interest, Poller, Ready, Trigger, merge};
 
 /// kqueue, on macOS. It reports the end of input only as readiness to read.
 pub struct Kqueue {
@@ -80,6 +80,7 @@ impl Poller for Kqueue {
             };
             (event.udata().addr() as u64, ready)
         }));
+        merge(events);
         Ok(())
     }
 }

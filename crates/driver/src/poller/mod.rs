@@ -72,6 +72,17 @@ impl Interest {
     }
 }
 
+/// Joins the entries for reading and for writing that one descriptor has.
+fn merge(events: &mut Vec<(u64, Ready)>) {
+    events.sort_unstable_by_key(|event| event.0);
+    events.dedup_by(|later, kept| {
+        if later.0 == kept.0 {
+            kept.1 |= later.1;
+        }
+        later.0 == kept.0
+    });
+}
+
 /// When readiness is reported.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Trigger {
@@ -123,7 +134,7 @@ pub trait Poller {
     fn remove(&mut self, fd: BorrowedFd<'_>, token: u64) -> io::Result<()>;
 
     /// Sleeps until something is ready or `timeout` has passed, and appends what is ready to
-    /// `events`; a token may come twice, for reading and for writing. It may return early, also with [`io::ErrorKind::Interrupted`].
+    /// `events`, each token once. It may return early, also with [`io::ErrorKind::Interrupted`].
     fn wait(&mut self, events: &mut Vec<(u64, Ready)>, timeout: Option<Duration>)
     -> io::Result<()>;
 }

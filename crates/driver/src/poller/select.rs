@@ -7,7 +7,7 @@ use rustix::event::{
     FdSetElement, FdSetIter, Timespec, fd_set_insert, fd_set_num_elements, select,
 };
 
-use super::{Interest, Poller, Ready, Trigger};
+use super::{Interest, Poller, Ready, Trigger, merge};
 
 /// `select`, with sets that grow past `FD_SETSIZE`, so a descriptor may have any number.
 ///
@@ -69,6 +69,7 @@ impl Poller for Select {
         for (set, ready) in [(writable, Ready::WRITE), (readable, Ready::READ)] {
             events.extend(FdSetIter::new(set).map(|fd| (watched[&fd].0, ready)));
         }
+        merge(events);
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ mod acceptor;
 mod balance;
 mod listener;
 mod running;
+mod sockets;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,13 +19,14 @@ pub(crate) use balance::Placement;
 pub use balance::{Arrival, Balance, ParseBalanceError};
 pub use listener::Listener;
 pub use running::Running;
+use sockets::{ServeUdp, Share, Sockets, UdpShare};
 
 use crate::codec::Raw;
 use crate::group::Group;
 use crate::host::Host;
 use crate::{
-    Address, Backend, Connection, EventLoopThread, Handler, Limits, LoopContext, Reactor, Settings,
-    from_fn,
+    Backend, Connection, DatagramHandler, EventLoopThread, Handler, Limits, LoopContext, Reactor,
+    Settings, Udp, from_fn,
 };
 
 const MOST_LOOPS: usize = 1024;
@@ -67,6 +69,7 @@ pub struct Server<S = ()> {
     balance: Balance,
     pins_loops: bool,
     listeners: Vec<(Listener, Arc<Service>)>,
+    udp: Vec<(Udp, ServeUdp<S>)>,
     on_start: Vec<OnStart<S>>,
 }
 
@@ -93,6 +96,7 @@ impl<S: 'static> Server<S> {
             balance: Balance::default(),
             pins_loops: false,
             listeners: Vec::new(),
+            udp: Vec::new(),
             on_start: Vec::new(),
         }
     }
@@ -106,6 +110,17 @@ impl<S: 'static> Server<S> {
         let listener = listener.into();
         let service = Service::new(&listener, factory);
         self.listeners.push((listener, service));
+        self
+    }
+
+    /// Adds a UDP socket with a handler from `factory`. One loop serves it, and the next loop the
+    /// next socket. Under [`Balance::ReusePort`] each loop has a socket and a handler for the port.
+    pub fn udp<H: DatagramHandler<S>>(
+        mut self,
+        udp: impl Into<Udp>,
+        factory: impl Fn() -> H + Send + Sync + 'static,
+    ) -> Self {
+        self.udp.push((udp.into(), Arc::new(move |cx, opened| cx.serve_udp(opened, factory()))));
         self
     }
 
@@ -213,16 +228,18 @@ impl<S: 'static> Server<S> {
             balance => balance,
         };
         let pins_loops = self.pins_loops && host.is_none();
-        let (mut shares, addresses) = bind_all(self.listeners, count, &balance, &host)?;
+        let Sockets { mut shares, udp_shares, addresses } =
+            Sockets::open(self.listeners, self.udp, count, &balance, &host)?;
         let main_share = shares.pop().filter(|share| !share.is_empty());
         let group = Group::on(host, self.settings, count, main_share.is_some());
-        let set_up = |share| -> SetUp<S> {
+        let set_up = |(share, udp): (Share, UdpShare<S>)| -> SetUp<S> {
             let on_start = self.on_start.clone();
             Box::new(move |cx| {
                 if pins_loops {
                     spheromak_driver::process::pin_thread(cx.loop_index())?;
                 }
                 on_start.iter().try_for_each(|set_up| set_up(cx))?;
+                udp.into_iter().try_for_each(|(opened, serve)| serve(cx, opened).map(drop))?;
                 accept(cx, share, Placement::here)
             })
         };
@@ -232,7 +249,7 @@ impl<S: 'static> Server<S> {
         Ok(Plan {
             running: Running { group, main_loop: None, loops: Vec::new(), addresses, backend: "" },
             make_state: self.make_state,
-            loops: shares.into_iter().map(set_up).collect(),
+            loops: shares.into_iter().zip(udp_shares).map(set_up).collect(),
             main_loop: main_share.map(set_up_main),
         })
     }
@@ -268,31 +285,6 @@ impl<S: 'static> Server<S> {
         })?;
         running.join()
     }
-}
-
-/// The listeners that one loop accepts from.
-type Share = Vec<(listener::Bound, Arc<Service>)>;
-
-/// Returns the share of each serving loop and then the main loop's, and each listener's address.
-fn bind_all(
-    listeners: Vec<(Listener, Arc<Service>)>,
-    loops: usize,
-    balance: &Balance,
-    host: &Host,
-) -> io::Result<(Vec<Share>, Vec<Address>)> {
-    let mut shares: Vec<_> = (0..=loops).map(|_| Share::new()).collect();
-    let mut addresses = Vec::new();
-    for (listener, service) in listeners {
-        let (sockets, first) = match balance {
-            Balance::ReusePort => (listener.bind_shared(loops)?, 0),
-            _ => (vec![listener.bind(host)?], if loops == 1 { 0 } else { loops }),
-        };
-        addresses.push(sockets[0].address.clone());
-        for (share, bound) in shares[first..].iter_mut().zip(sockets) {
-            share.push((bound, service.clone()));
-        }
-    }
-    Ok((shares, addresses))
 }
 
 /// Returns the name of the loop's back end.

@@ -27,7 +27,7 @@ impl<S: 'static> Running<S> {
         self.addresses.first().expect("the server has no listener")
     }
 
-    /// The addresses of the listeners, in the order in which they were added.
+    /// The addresses of the listeners and then of the UDP sockets, in the order in which they were added.
     pub fn addresses(&self) -> &[Address] {
         &self.addresses
     }

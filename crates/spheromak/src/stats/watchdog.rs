@@ -36,9 +36,10 @@ impl Watchdog {
     pub(crate) fn start(group: &Arc<Group>) {
         group.watchdog.thread.get_or_init(|| {
             let (limit, group) = (group.settings.stall_warning?, group.clone());
-            let spawned = thread::Builder::new()
-                .name("spheromak-watch".into())
-                .spawn(move || watch(&group, limit));
+            let spawned = thread::Builder::new().name("spheromak-watch".into()).spawn(move || {
+                spheromak_driver::process::unpin_thread();
+                watch(&group, limit)
+            });
             let spawned =
                 spawned.inspect_err(|error| log::warn!("cannot watch for stalls: {error}"));
             Some(spawned.ok()?.thread().clone())

@@ -1,0 +1,110 @@
+//! Where and how to open a UDP socket.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::os::fd::OwnedFd;
+
+use spheromak_driver::{SocketOptions, datagram};
+
+use crate::Endpoint;
+use crate::host::Host;
+
+/// A UDP socket that is yet to be opened. A string such as `"127.0.0.1:7000"` converts to one that
+/// binds there, and so does an address.
+#[must_use]
+pub struct Udp {
+    origin: Origin,
+    peer: Option<SocketAddr>,
+    options: SocketOptions,
+    limit: usize,
+}
+
+enum Origin {
+    Endpoint(Endpoint),
+    Adopted(OwnedFd),
+}
+
+/// An open one.
+pub(crate) struct Opened {
+    pub(super) socket: UdpSocket,
+    pub(super) limit: usize,
+    pub(crate) address: SocketAddr,
+}
+
+impl Udp {
+    /// A socket on `endpoint` that hears from anyone. Port 0 picks a free port.
+    ///
+    /// On a wildcard address the kernel chooses each reply's source. Where clients reach a host by
+    /// several addresses, bind each.
+    pub fn bind(endpoint: impl Into<Endpoint>) -> Self {
+        Self::from_origin(Origin::Endpoint(endpoint.into()))
+    }
+
+    /// A socket on a free port that is [connected](Self::peer) to `peer`.
+    pub fn connect(peer: SocketAddr) -> Self {
+        let any: IpAddr = if peer.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        Self::bind(SocketAddr::new(any, 0)).peer(peer)
+    }
+
+    /// Takes over a [`UdpSocket`], or one of the [`systemd_sockets`](crate::systemd_sockets).
+    pub fn adopt(socket: impl Into<OwnedFd>) -> Self {
+        Self::from_origin(Origin::Adopted(socket.into()))
+    }
+
+    fn from_origin(origin: Origin) -> Self {
+        Self { origin, peer: None, options: SocketOptions::new(), limit: datagram::MOST_BYTES }
+    }
+
+    /// Connects it: it hears only from `peer`, and is told if nothing listens there.
+    pub fn peer(self, peer: SocketAddr) -> Self {
+        Self { peer: Some(peer), ..self }
+    }
+
+    /// Sets the socket's options.
+    pub fn options(self, options: SocketOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    /// A received datagram of more bytes than this is dropped with an error. By default any fits.
+    pub fn limit(self, bytes: usize) -> Self {
+        Self { limit: bytes, ..self }
+    }
+
+    /// Opens one socket, or if it binds a port for any peer, `shares` that split its traffic.
+    pub(crate) fn open(self, host: &Host, shares: usize) -> io::Result<Vec<Opened>> {
+        if host.is_some() {
+            return Err(io::Error::new(io::ErrorKind::Unsupported, "a simulation has no UDP"));
+        }
+        let shares = if self.peer.is_none() && matches!(self.origin, Origin::Endpoint(_)) {
+            shares
+        } else {
+            1
+        };
+        let options = if shares > 1 { self.options.reuse_port(true) } else { self.options };
+        let first = match self.origin {
+            Origin::Endpoint(endpoint) => {
+                endpoint.bind(host, |address| datagram::bind(address, &options))?
+            }
+            Origin::Adopted(socket) => datagram::adopt(socket, &options)?,
+        };
+        if let Some(peer) = self.peer {
+            first.connect(peer).map_err(|error| {
+                io::Error::new(error.kind(), format!("cannot connect to {peer}: {error}"))
+            })?;
+        }
+        let address = first.local_addr()?;
+        let others = (1..shares).map(|_| datagram::bind(&crate::Address::Ip(address), &options));
+        let sockets = [Ok(first)].into_iter().chain(others);
+        sockets.map(|socket| Ok(Opened { socket: socket?, limit: self.limit, address })).collect()
+    }
+}
+
+impl<E: Into<Endpoint>> From<E> for Udp {
+    fn from(endpoint: E) -> Self {
+        Self::bind(endpoint)
+    }
+}
