@@ -5,6 +5,7 @@ mod http;
 mod identity;
 mod metrics;
 mod options;
+mod proxy;
 mod redis;
 
 use std::io::Write;
@@ -32,6 +33,8 @@ enum Command {
     Redis(redis::Args),
     /// Serve HTTP/1.1: a greeting and an echo, or the files of a directory (port 8080)
     Http(http::Args),
+    /// Relay each client to one of several upstream servers (port 7001)
+    Proxy(proxy::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Command::Echo(args) => echo::run(args, &options),
         Command::Redis(args) => redis::run(args, &options),
         Command::Http(args) => http::run(args, &options),
+        Command::Proxy(args) => proxy::run(args, &options),
         Command::Completions { shell } => print_completions(shell),
     };
     result.map_or_else(

@@ -51,9 +51,13 @@ pub struct Options {
     /// The PEM private key of --tls-cert
     #[arg(long, global = true, value_name = "FILE")]
     tls_key: Option<PathBuf>,
+
+    /// Take each client's address from a PROXY protocol header, which it must send; only a gateway may reach the port
+    #[arg(long, global = true)]
+    proxy_protocol: bool,
 }
 
-fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
     humantime::parse_duration(&text.to_lowercase())
 }
 
@@ -80,8 +84,9 @@ impl Options {
         self.listen.clone().unwrap_or_else(|| format!("127.0.0.1:{default_port}"))
     }
 
-    /// Puts TLS on a listener, if that is asked for.
+    /// Puts the PROXY protocol and TLS on a listener, where they are asked for.
     pub fn secure(&self, listener: Listener) -> Result<Listener> {
+        let listener = if self.proxy_protocol { listener.proxy_protocol() } else { listener };
         match (&self.tls_cert, &self.tls_key) {
             (Some(chain), Some(key)) => Ok(listener.tls(crate::identity::load(chain, key)?)),
             (None, None) => Ok(listener),

@@ -62,6 +62,11 @@ pub trait Driver {
     /// Switches reading on or off. Bytes that were already on their way arrive after it is off.
     fn set_reading(&mut self, slot: u32, reading: bool);
 
+    /// Asks for [`Event::Readable`] in place of input, or no longer. A driver need not comply.
+    fn set_splicing(&mut self, slot: u32, splicing: bool) {
+        let _ = (slot, splicing);
+    }
+
     /// Sends a first part of a batch that is not empty. The batch comes back, advanced, either at
     /// once or as an [`Event::Sent`]. A slot has at most one batch out.
     fn send(&mut self, slot: u32, batch: Box<Outgoing>) -> Option<Sent>;
@@ -119,6 +124,9 @@ pub enum Wait {
 pub enum Event {
     /// A stream has input.
     Received(u32, Lent),
+    /// A stream has input or has ended, and the caller is to [splice](crate::Pipe) it. This repeats
+    /// for as long as that holds.
+    Readable(u32),
     /// A stream's input has ended, cleanly or not. No more follows.
     Ended(u32, io::Result<()>),
     /// A stream's batch is back.

@@ -65,7 +65,16 @@ fn transmit_pieces(socket: BorrowedFd<'_>, batch: &Outgoing) -> io::Result<usize
 #[cfg(target_os = "linux")]
 fn send_file(socket: BorrowedFd<'_>, file: &File, mut range: Range<u64>) -> io::Result<usize> {
     let wanted = (range.end - range.start).min(SEND_BYTES as u64) as usize;
-    // sendfile has no MSG_NOSIGNAL, and can raise SIGPIPE even when it reports progress.
+    let send = || rustix::fs::sendfile(socket, file, Some(&mut range.start), wanted);
+    Ok(without_sigpipe(wanted, send)?)
+}
+
+/// sendfile and splice have no MSG_NOSIGNAL, and can raise SIGPIPE even when they report progress.
+#[cfg(target_os = "linux")]
+pub(crate) fn without_sigpipe(
+    wanted: usize,
+    send: impl FnOnce() -> rustix::io::Result<usize>,
+) -> rustix::io::Result<usize> {
     // SAFETY: an all-zero sigset_t is a valid one to initialise, and every pointer is to a local
     // that outlives its call. The thread's mask is restored before returning.
     unsafe {
@@ -73,12 +82,12 @@ fn send_file(socket: BorrowedFd<'_>, file: &File, mut range: Range<u64>) -> io::
         libc::sigemptyset(&mut pipe);
         libc::sigaddset(&mut pipe, libc::SIGPIPE);
         libc::pthread_sigmask(libc::SIG_BLOCK, &pipe, &mut before);
-        let result = rustix::fs::sendfile(socket, file, Some(&mut range.start), wanted);
+        let result = send();
         if result != Ok(wanted) {
             libc::sigtimedwait(&pipe, std::ptr::null_mut(), &std::mem::zeroed());
         }
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        Ok(result?)
+        result
     }
 }
 

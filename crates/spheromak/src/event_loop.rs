@@ -194,6 +194,7 @@ impl Turner {
                     reactor.received(state, slot, &mut input);
                     reactor.driver.recycle(input);
                 }
+                Event::Readable(slot) => reactor.readable(slot),
                 Event::Sent(slot, sent) => reactor.sent(slot, sent),
                 Event::Ended(slot, result) => reactor.ended(slot, result),
                 Event::Connected(slot, result) => reactor.connected(slot, result),

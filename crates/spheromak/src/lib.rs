@@ -43,6 +43,7 @@ mod host;
 #[cfg(feature = "http")]
 pub mod http;
 mod loop_context;
+pub mod proxy_protocol;
 mod reactor;
 #[cfg(feature = "resp")]
 pub mod resp;
@@ -60,7 +61,7 @@ mod topics;
 mod watch;
 
 pub use bytes::Bytes;
-pub use connection::{Backoff, Connection, Reconnecting, Target};
+pub use connection::{Backoff, Connection, LinkError, Reconnecting, Target};
 pub use context::Context;
 pub use endpoint::Endpoint;
 pub use error::{CloseReason, Error, Result, SendError};

@@ -79,6 +79,9 @@ pub struct Limits {
     pub stall_timeout: Duration,
     /// How long a closing connection, with its output delivered, waits for the peer's EOF. Default: 5 s.
     pub linger_timeout: Duration,
+    /// Resets a [linked](crate::Connection::link) pair of which one side has finished sending, once
+    /// nothing has moved for this long, and at most a quarter longer. Default: 60 s.
+    pub half_closed_timeout: Duration,
     /// How long a handshake, such as TLS's, may take. Default: 10 s.
     pub handshake_timeout: Duration,
     /// How long a graceful shutdown waits for connections and jobs. Default: 10 s.
@@ -100,6 +103,7 @@ impl Default for Limits {
             idle_timeout: None,
             stall_timeout: Duration::from_secs(60),
             linger_timeout: Duration::from_secs(5),
+            half_closed_timeout: Duration::from_secs(60),
             handshake_timeout: Duration::from_secs(10),
             drain_timeout: Duration::from_secs(10),
         }

@@ -169,6 +169,10 @@ impl Driver for Readiness {
         self.switch_reading(slot, reading);
     }
 
+    fn set_splicing(&mut self, slot: u32, splicing: bool) {
+        self.switch_splicing(slot, splicing);
+    }
+
     fn send(&mut self, slot: u32, batch: Box<Outgoing>) -> Option<Sent> {
         self.write(slot, batch)
     }

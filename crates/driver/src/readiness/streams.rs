@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
-use rustix::net::RecvFlags;
+use rustix::net::{RecvFlags, recv};
 
 use super::{Readiness, register};
 use crate::driver::RECEIVE_BYTES;
@@ -22,6 +22,7 @@ bitflags::bitflags! {
         const ENDED = 8;
         /// It is in the `undrained` list.
         const UNDRAINED = 16;
+        const SPLICING = 128;
     }
 }
 
@@ -86,17 +87,26 @@ impl Readiness {
 
     fn read(&mut self, slot: u32) -> Option<Event> {
         let stream = &mut self.streams[slot as usize];
+        let is_splicing = stream.state.contains(State::SPLICING);
+        if is_splicing && self.trigger == Trigger::Level {
+            return Some(Event::Readable(slot));
+        }
         self.buffer.clear();
         self.buffer.reserve(RECEIVE_BYTES);
-        let end = match rustix::net::recv(
-            stream.socket()?,
-            spare_capacity(&mut self.buffer),
-            RecvFlags::empty(),
-        ) {
+        let result = if is_splicing {
+            // No edge tells that the caller has drained it.
+            recv(stream.socket()?, &mut [0], RecvFlags::PEEK)
+        } else {
+            recv(stream.socket()?, spare_capacity(&mut self.buffer), RecvFlags::empty())
+        };
+        let end = match result {
             Ok((0, _)) => Ok(()),
             Ok(_) => {
                 // Not even a short read proves that no FIN or further data is waiting.
                 self.read_again(slot);
+                if is_splicing {
+                    return Some(Event::Readable(slot));
+                }
                 return Some(Event::Received(slot, Lent::from(mem::take(&mut self.buffer))));
             }
             Err(Errno::AGAIN) => return None,
@@ -169,6 +179,10 @@ impl Readiness {
             *state = (*state - State::READING) | State::ENDED;
             self.deferred.push_back(Event::Ended(slot, Err(error)));
         }
+    }
+
+    pub(super) fn switch_splicing(&mut self, slot: u32, splicing: bool) {
+        self.streams[slot as usize].state.set(State::SPLICING, splicing);
     }
 
     pub(super) fn await_connect(&mut self, slot: u32) {

@@ -31,6 +31,9 @@ bitflags::bitflags! {
         const SEND = 1 << 7;
         const WRITABLE = 1 << 8;
         const RECEIVE_CANCELLED = 1 << 9;
+        const SPLICING = 1 << 14;
+        /// The request that RECEIVE stands for only waits for input.
+        const POLLING = 1 << 15;
     }
 }
 
@@ -64,6 +67,26 @@ impl Uring {
         if reading { self.receive(slot) } else { self.cancel_receive(slot) }
     }
 
+    pub(super) fn switch_splicing(&mut self, slot: u32, splicing: bool) {
+        let state = &mut self.streams[slot as usize].state;
+        state.set(State::SPLICING, splicing);
+        if splicing && !state.contains(State::POLLING) {
+            self.cancel_receive(slot);
+        }
+    }
+
+    fn polled(&mut self, slot: u32, completion: &Completion) -> Option<Event> {
+        let state = &mut self.streams[slot as usize].state;
+        state.remove(State::RECEIVE | State::RECEIVE_CANCELLED | State::POLLING);
+        if completion.result < 0 {
+            state.remove(State::SPLICING);
+        }
+        let is_wanted = state.contains(State::SPLICING) && !state.contains(State::RELEASING);
+        self.receive(slot);
+        self.finish_release(slot);
+        is_wanted.then_some(Event::Readable(slot))
+    }
+
     /// Starts a receive, if one is wanted and none is under way.
     fn receive(&mut self, slot: u32) {
         let stream = &mut self.streams[slot as usize];
@@ -71,8 +94,11 @@ impl Uring {
         if stream.state.intersection(held | State::READING).bits() != State::READING.bits() {
             return;
         }
-        // Multishot lets a bulk sender take the whole pool in one turn, and has missed EOF on Unix sockets.
-        let entry = if stream.state.intersects(State::BULK | State::UNIX) {
+        let entry = if stream.state.contains(State::SPLICING) {
+            stream.state.insert(State::POLLING);
+            opcode::PollAdd::new(stream.fd(), libc::POLLIN as u32).build()
+        } else if stream.state.intersects(State::BULK | State::UNIX) {
+            // Multishot lets a bulk sender take the whole pool in one turn, and has missed EOF on Unix sockets.
             opcode::Recv::new(stream.fd(), std::ptr::null_mut(), RECEIVE_BYTES as u32)
                 .buf_group(buffers::GROUP)
                 .build()
@@ -105,6 +131,9 @@ impl Uring {
             return input.map(|input| Event::Received(slot, input));
         }
         let state = &mut self.streams[slot as usize].state;
+        if state.contains(State::POLLING) {
+            return self.polled(slot, completion);
+        }
         if length > 0 {
             state.set(State::BULK, is_bulk);
         }

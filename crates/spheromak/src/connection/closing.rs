@@ -73,7 +73,9 @@ impl Reactor {
         if self.has(slot, Flags::DEAD | Flags::ENDED) {
             return;
         }
-        let is_cut_short = self.connections[slot].queued() > 0 || self.has(slot, Flags::ORDERED);
+        let is_cut_short = self.connections[slot].queued() > 0
+            || self.has(slot, Flags::ORDERED)
+            || self.is_mid_relay(slot);
         if is_cut_short || matches!(reason, CloseReason::Aborted | CloseReason::Stalled) {
             self.set(slot, Flags::RESET);
             // Whatever it was closing for, it did not get its output.
@@ -156,7 +158,9 @@ impl Reactor {
     fn is_between_requests(&self, slot: u32) -> bool {
         let is_mid_message =
             self.connections[slot].session.as_ref().is_some_and(|session| session.is_mid_message());
-        !is_mid_message && !self.has(slot, Flags::BUFFERED) && self.owes_nothing(slot)
+        !is_mid_message
+            && !self.has(slot, Flags::BUFFERED | Flags::LINKED)
+            && self.owes_nothing(slot)
     }
 
     fn seal(&mut self, state: &mut dyn Any, slot: u32) {
@@ -211,6 +215,7 @@ impl Reactor {
 
     /// Reports the close, and asks the driver for the socket.
     pub(super) fn end(&mut self, state: &mut dyn Any, slot: u32) {
+        self.unlink(slot);
         let reason = self.extra(slot).reason.take().unwrap_or(CloseReason::Closed);
         let id = self.connections[slot].id;
         self.set(slot, Flags::ENDED);

@@ -13,6 +13,7 @@ use super::Flags;
 use super::deadlines::Deadline;
 use crate::filter::MakeFilter;
 use crate::group::{Content, Group, Work};
+use crate::proxy_protocol::{Header, Version};
 use crate::session::Session;
 use crate::{CloseReason, ConnId, Endpoint, Filter, Reactor, Result, host};
 
@@ -24,6 +25,7 @@ pub struct Target {
     timeout: Duration,
     options: SocketOptions,
     filter: Option<MakeFilter>,
+    preamble: Vec<u8>,
 }
 
 impl Target {
@@ -34,6 +36,7 @@ impl Target {
             timeout: Duration::from_secs(10),
             options: SocketOptions::new(),
             filter: None,
+            preamble: Vec::new(),
         }
     }
 
@@ -50,6 +53,11 @@ impl Target {
     /// Passes the connection's bytes through a filter from `make`.
     pub fn filter<F: Filter>(self, make: impl Fn() -> Result<F> + Send + Sync + 'static) -> Self {
         Self { filter: Some(Arc::new(move || Ok(Box::new(make()?)))), ..self }
+    }
+
+    /// Sends a [PROXY protocol](crate::proxy_protocol) header first, ahead of TLS too.
+    pub fn proxy_header(self, header: &Header, version: Version) -> Self {
+        Self { preamble: header.encode(version), ..self }
     }
 
     /// Where it connects.
@@ -95,6 +103,9 @@ impl Reactor {
             Some(Ok(filter)) => self.install_filter(slot, filter),
             Some(Err(error)) => self.kill(slot, CloseReason::Error(error)),
             None => {}
+        }
+        if !target.preamble.is_empty() {
+            self.send_preamble(slot, &target.preamble);
         }
         if target.endpoint.needs_lookup() {
             self.set_deadline(slot, Deadline::Connect, target.timeout);

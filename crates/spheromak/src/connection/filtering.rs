@@ -108,7 +108,8 @@ impl Reactor {
 
     /// Returns whether no handshake is under way.
     pub(super) fn finish_handshake(&mut self, slot: u32) -> bool {
-        let is_ready = self.filtering(slot).is_none_or(|filtering| filtering.filter.is_ready());
+        let is_ready = !self.has(slot, Flags::AWAITS_HEADER)
+            && self.filtering(slot).is_none_or(|filtering| filtering.filter.is_ready());
         if is_ready {
             self.clear_deadline(slot);
         }

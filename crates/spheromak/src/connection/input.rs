@@ -22,6 +22,10 @@ impl Unconsumed {
         self.bytes.is_empty()
     }
 
+    pub(super) fn rest(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+
     /// Moves the rest to the front once that is at most half, which keeps the copying linear.
     fn consume(&mut self, count: usize) {
         self.start += count;
@@ -44,10 +48,12 @@ impl Reactor {
         if connection.flags.contains(Flags::STAMPED) {
             self.stamp_read(slot);
         }
-        if self.has(slot, Flags::FILTERED) {
-            self.receive_filtered(state, slot, input);
-        } else {
+        if !self.has(slot, Flags::FILTERED | Flags::AWAITS_HEADER) {
             self.take_input(state, slot, input);
+        } else if !self.has(slot, Flags::AWAITS_HEADER) {
+            self.receive_filtered(state, slot, input);
+        } else if !self.has(slot, Flags::DEAD) {
+            self.receive_preamble(state, slot, input);
         }
         self.service(state, slot);
     }
@@ -61,6 +67,8 @@ impl Reactor {
                 }
                 _ => {}
             }
+        } else if self.relays(slot) {
+            self.relay(slot, input);
         } else if !self.has(slot, Flags::CLOSING | Flags::INPUT_DONE) {
             self.keep_input(slot, input, true);
             self.decode_buffered(state, slot);

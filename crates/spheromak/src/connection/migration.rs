@@ -26,8 +26,8 @@ impl Connection<'_> {
     /// output, filter, timers, subscriptions and owed replies. Its id and handles stay valid.
     ///
     /// No further frame is handled here. The handler gets `on_moved` on the other loop, with that
-    /// loop's state, also if it is this loop. A connection that is closing, or whose destination
-    /// has stopped, stays and does not get `on_moved`.
+    /// loop's state, also if it is this loop. A connection that is closing or
+    /// [linked](Self::link), or whose destination has stopped, stays and does not get `on_moved`.
     ///
     /// # Panics
     /// If there is no such loop.
@@ -37,6 +37,9 @@ impl Connection<'_> {
             "there is no loop {index}: the server has {}",
             self.loop_count()
         );
+        if self.reactor.has(self.slot, Flags::LINKED) {
+            return;
+        }
         self.reactor.attend(self.slot).destination = index as u16;
         self.reactor.set(self.slot, Flags::MOVING);
     }

@@ -5,8 +5,10 @@ mod deadlines;
 mod dial;
 mod filtering;
 mod input;
+mod link;
 mod migration;
 mod output;
+mod preamble;
 mod redial;
 mod replies;
 mod service;
@@ -23,6 +25,7 @@ use bytes::Bytes;
 
 pub(crate) use deadlines::Action;
 pub use dial::Target;
+pub use link::LinkError;
 pub(crate) use migration::Parcel;
 pub use redial::{Backoff, Reconnecting};
 pub(crate) use replies::Answer;
@@ -30,6 +33,7 @@ pub(crate) use table::{Connections, Flags};
 use table::{Extra, Slot};
 
 use crate::codec::{Encoder, Message};
+use crate::proxy_protocol::Header;
 use crate::{CloseReason, ConnHandle, ConnId, Reactor};
 
 /// One connection, as a callback sees it. It dereferences to its loop's [`Reactor`].
@@ -166,14 +170,18 @@ impl Connection<'_> {
         self.reactor.has(self.slot, Flags::FINISHING)
     }
 
-    /// The peer's IP address and port; `None` on a Unix socket.
+    /// The peer's IP address and port; `None` on a Unix socket. With a
+    /// [PROXY header](Self::proxy_header), those of the client behind the gateway.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        self.reactor.driver.peer_addr(self.slot)
+        let told = self.proxy_header().and_then(Header::source);
+        told.or_else(|| self.reactor.driver.peer_addr(self.slot))
     }
 
-    /// This side's IP address and port; `None` on a Unix socket.
+    /// This side's IP address and port; `None` on a Unix socket. With a
+    /// [PROXY header](Self::proxy_header), those that the client connected to.
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        self.reactor.driver.local_addr(self.slot)
+        let told = self.proxy_header().and_then(Header::destination);
+        told.or_else(|| self.reactor.driver.local_addr(self.slot))
     }
 
     /// The socket, to get and set options on, say with `socket2::SockRef`. Do not read or write it.

@@ -272,7 +272,7 @@ impl Reactor {
 
     /// Puts what is left of a batch back in front of the queue.
     #[inline]
-    fn take_back(&mut self, slot: u32, mut batch: Box<Outgoing>) {
+    pub(super) fn take_back(&mut self, slot: u32, mut batch: Box<Outgoing>) {
         if !batch.passed().is_empty() && !self.has(slot, Flags::ENDED) {
             self.attend(slot).marks.passed.extend(batch.passed().drain(..));
         }

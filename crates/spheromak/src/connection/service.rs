@@ -72,6 +72,7 @@ impl Reactor {
             self.decode_buffered(state, slot);
             self.report_eof(state, slot);
         }
+        self.advance_link(slot);
         self.flush(slot);
         self.advance_close(state, slot);
         if self.has(slot, Flags::DEAD) {
@@ -133,11 +134,15 @@ impl Reactor {
         stream: Stream,
         session: Box<dyn Session>,
         filter: Option<Box<dyn Filter>>,
+        awaits_header: bool,
     ) {
         let slot = self.add_connection(session, Flags::ACCEPTED | Flags::ATTACHED);
         self.driver.attach(slot, stream);
         if let Some(filter) = filter {
             self.install_filter(slot, filter);
+        }
+        self.connections[slot].flags.set(Flags::AWAITS_HEADER, awaits_header);
+        if self.has(slot, Flags::FILTERED | Flags::AWAITS_HEADER) {
             self.start_handshake(slot);
         }
         self.service_fully(state, slot);

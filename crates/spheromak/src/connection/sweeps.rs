@@ -33,7 +33,8 @@ impl Reactor {
     fn sweep_idle(&mut self) {
         self.connections.is_idle_sweep_set = false;
         for slot in self.connections.all() {
-            if self.has(slot, Flags::ENDED | Flags::OPENING) {
+            // One that waits for its link's other end is idle only if that one is.
+            if self.has(slot, Flags::ENDED | Flags::OPENING | Flags::HELD_LINK) {
                 continue;
             }
             // The kernel is asked once in a quiet spell, and again only while it holds something.

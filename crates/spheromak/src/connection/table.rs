@@ -9,7 +9,9 @@ use super::deadlines::ConnectionTimers;
 use super::dial::Dial;
 use super::filtering::Filtering;
 use super::input::Unconsumed;
+use super::link::{Link, Links};
 use super::output::Marks;
+use super::preamble::Preamble;
 use super::redial::Redial;
 use super::replies::Replies;
 use crate::buffer_pool::BufferPool;
@@ -99,9 +101,18 @@ bitflags::bitflags! {
         /// The codec has seen its protocol's own end.
         const CODEC_DONE = 1 << 38;
 
+        /// Its input goes to another connection, not to its codec.
+        const LINKED = 1 << 48;
+        /// That one takes no more for now.
+        const HELD_LINK = 1 << 49;
+        /// The PROXY protocol's header has yet to come.
+        const AWAITS_HEADER = 1 << 50;
+
         const HELD = Self::PAUSED.bits() | Self::HELD_OUTPUT.bits() | Self::HELD_REPLIES.bits()
-            | Self::HELD_PUBLISH.bits() | Self::SWITCHING.bits() | Self::MOVING.bits();
-        const NO_FRAMES = Self::HELD.bits() | Self::OPENING.bits() | Self::CLOSING.bits();
+            | Self::HELD_PUBLISH.bits() | Self::SWITCHING.bits() | Self::MOVING.bits()
+            | Self::HELD_LINK.bits();
+        const NO_FRAMES = Self::HELD.bits() | Self::OPENING.bits() | Self::CLOSING.bits()
+            | Self::LINKED.bits();
         const NO_IO = Self::CONNECTING.bits() | Self::RELEASING.bits();
     }
 }
@@ -168,6 +179,8 @@ pub(crate) struct Extra {
     pub(crate) timers: ConnectionTimers,
     pub(crate) subscriptions: Subscriptions,
     pub(crate) filtering: Option<Filtering>,
+    pub(crate) link: Option<Link>,
+    pub(crate) preamble: Option<Box<Preamble>>,
     pub(crate) dial: Option<Box<Dial>>,
     pub(crate) redial: Option<Box<Redial>>,
     pub(crate) destination: u16,
@@ -187,6 +200,8 @@ impl Extra {
             && self.timers.is_empty()
             && self.subscriptions.is_empty()
             && self.filtering.is_none()
+            && self.link.is_none()
+            && self.preamble.is_none()
             && self.dial.is_none()
             && self.redial.is_none()
             && self.reason.is_none()
@@ -204,6 +219,7 @@ pub(crate) struct Connections {
     pub(super) servicing: Vec<u32>,
     pub(super) outputs: BufferPool<Box<Outgoing>>,
     pub(super) inputs: BufferPool<Vec<u8>>,
+    pub(super) links: Links,
     #[allow(clippy::vec_box)]
     spare_extras: Vec<Box<Extra>>,
     /// Takes the writes that a connection no longer does.

@@ -37,6 +37,7 @@ impl ListenerId {
 pub(crate) struct Service {
     factory: Box<dyn Fn() -> Box<dyn Session> + Send + Sync>,
     filter: Option<MakeFilter>,
+    proxy_protocol: bool,
 }
 
 impl Service {
@@ -47,6 +48,7 @@ impl Service {
         Arc::new(Self {
             factory: Box::new(move || session::boxed(factory())),
             filter: listener.filter.clone(),
+            proxy_protocol: listener.proxy_protocol,
         })
     }
 }
@@ -165,7 +167,9 @@ impl Reactor {
             ((service.factory)(), service.filter.as_ref().map(|make| make()).transpose())
         };
         match self.guard("a handler's factory", make) {
-            Some((session, Ok(filter))) => return self.adopt(state, client, session, filter),
+            Some((session, Ok(filter))) => {
+                return self.adopt(state, client, session, filter, service.proxy_protocol);
+            }
             Some((_, Err(error))) => {
                 self.log(log::Level::Error, format_args!("cannot make a filter: {error}"))
             }

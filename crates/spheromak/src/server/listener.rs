@@ -21,6 +21,7 @@ pub struct Listener {
     options: SocketOptions,
     backlog: u32,
     pub(super) filter: Option<MakeFilter>,
+    pub(super) proxy_protocol: bool,
 }
 
 enum Origin {
@@ -48,7 +49,13 @@ impl Listener {
     }
 
     fn from_origin(origin: Origin) -> Self {
-        Self { origin, options: SocketOptions::new(), backlog: u32::MAX, filter: None }
+        Self {
+            origin,
+            options: SocketOptions::new(),
+            backlog: u32::MAX,
+            filter: None,
+            proxy_protocol: false,
+        }
     }
 
     /// Sets the socket's options, which its clients inherit.
@@ -64,6 +71,15 @@ impl Listener {
     /// Passes each connection's bytes through a filter from `make`.
     pub fn filter<F: Filter>(self, make: impl Fn() -> Result<F> + Send + Sync + 'static) -> Self {
         Self { filter: Some(Arc::new(move || Ok(Box::new(make()?)))), ..self }
+    }
+
+    /// Requires a [PROXY protocol](crate::proxy_protocol) header of either version from each client,
+    /// ahead of TLS and within the [handshake timeout](crate::Limits::handshake_timeout). Then the
+    /// handler opens, and [`peer_addr`](crate::Connection::peer_addr) is what the header says.
+    ///
+    /// Whoever can connect can claim any address, so let only the gateway reach this listener.
+    pub fn proxy_protocol(self) -> Self {
+        Self { proxy_protocol: true, ..self }
     }
 
     pub(crate) fn bind(self, host: &Host) -> io::Result<Bound> {
