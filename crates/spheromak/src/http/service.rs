@@ -142,7 +142,7 @@ impl<'b, S: 'static> Exchange<'_, 'b, S> {
 
 /// Keeps a connection's input waiting until it is dropped, on any thread; see [`Exchange::hold`].
 #[must_use = "dropping it lets the input go on"]
-pub struct Hold(Option<Box<dyn FnOnce() + Send>>);
+pub struct Hold(Option<Box<dyn FnOnce() + Send + Sync>>);
 
 impl Drop for Hold {
     fn drop(&mut self) {

@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, openat, readlinkat};
+use rustix::io::Errno;
 
 const MAX_LINKS: usize = 40;
 
@@ -45,7 +46,7 @@ pub fn open(root: &Path, relative: &Path) -> io::Result<File> {
             Ok(file) => opened.push(file),
             Err(error) => {
                 // Systems differ in the error that they give for a link, so just ask.
-                let target = readlinkat(directory, &name, Vec::new()).map_err(|_| error)?;
+                let target = readlinkat(directory, &name, Vec::new()).map_err(|_| plain(error))?;
                 let mut target = Path::new(OsStr::from_bytes(target.as_bytes()));
                 if target.is_absolute() {
                     target = below(root, target).ok_or(io::ErrorKind::NotFound)?;
@@ -60,6 +61,14 @@ pub fn open(root: &Path, relative: &Path) -> io::Result<File> {
         }
     }
     opened.pop().map_or_else(|| File::open(root), |file| Ok(file.into()))
+}
+
+/// A socket, or a link that was replaced just now, is no file either.
+fn plain(error: Errno) -> Errno {
+    match error {
+        Errno::NXIO | Errno::OPNOTSUPP | Errno::LOOP => Errno::NOENT,
+        other => other,
+    }
 }
 
 fn names_in_reverse(path: &Path) -> impl Iterator<Item = OsString> {
