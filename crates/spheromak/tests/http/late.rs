@@ -1,0 +1,99 @@
+//! Responses that come from the pool or from elsewhere.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+
+use spheromak::http::{Response, Router};
+
+use crate::client::{get, head, post};
+use crate::rig::{self, KIB, assert_pattern, pattern};
+use crate::serve;
+use crate::streams::pieces;
+
+fn offloading() -> Router {
+    let count = Arc::new(AtomicUsize::new(0));
+    let counted = count.clone();
+    Router::new()
+        .any("/add", move |_, _| {
+            let count = counted.clone();
+            let job = move || Ok(Response::ok().text(count.fetch_add(1, Relaxed).to_string()));
+            Ok(Response::offload(job).header("Outer", "kept"))
+        })
+        .get("/count", move |_, _| Ok(Response::ok().text(count.load(Relaxed).to_string())))
+        .get("/stream", |_, _| Ok(Response::offload(|| Ok(Response::ok().stream(pieces(64))))))
+}
+
+#[test]
+fn offloaded_responses_keep_their_place_and_later_requests_see_their_effects() {
+    rig::on_kernel(|rig| {
+        let mut client = serve(rig, offloading()).connect();
+        client.send((post("/add", 1) + "x" + &get("/count")).repeat(100));
+        client.send(get("/stream") + &get("/count"));
+        client.half_close();
+        for number in 0..100 {
+            assert_eq!(client.reply().summary().1, number.to_string());
+            assert_eq!(client.reply().summary().1, (number + 1).to_string());
+        }
+        assert!(client.reply().body == pattern(0..64 * 16 * KIB));
+        assert_eq!(client.reply().summary(), (200, "100"));
+        client.expect_eof();
+    });
+}
+
+#[test]
+fn an_offloaded_response_honours_head_close_and_the_old_version() {
+    rig::on_kernel(|rig| {
+        let server = serve(rig, offloading());
+        let mut client = server.connect();
+        client.send(
+            head("HEAD /add", &[]) + &head("GET /add", &["Connection: close"]) + &get("/add"),
+        );
+        let reply = client.reply_head();
+        assert_eq!(
+            (reply.header("content-length"), reply.header("outer")),
+            (Some("1"), Some("kept"))
+        );
+        assert_eq!(client.last_reply().summary(), (200, "1"));
+
+        let mut client = server.connect();
+        assert_eq!(client.fetch(get("/count")).summary(), (200, "2"));
+        client.send("GET /stream HTTP/1.0\r\nConnection: keep-alive\r\n\r\n");
+        let reply = client.reply_head();
+        assert_eq!(
+            (reply.header("connection"), reply.header("transfer-encoding")),
+            (Some("close"), None)
+        );
+        let (body, ending) = client.rest();
+        assert_eq!((body.len(), ending), (64 * 16 * KIB, Ok(())));
+        assert_pattern(&body, 0);
+    });
+}
+
+#[test]
+fn a_responder_answers_from_another_thread_while_other_connections_are_served() {
+    rig::on_kernel(|rig| {
+        let (sender, responders) = mpsc::channel();
+        let router = offloading()
+            .get("/later", move |_, _| {
+                let (response, responder) = Response::later();
+                sender.send(responder)?;
+                Ok(response)
+            })
+            .get("/early", |_, _| {
+                let (response, responder) = Response::later();
+                responder.send(Response::ok().text("early"));
+                Ok(response)
+            });
+        let server = serve(rig, router);
+        let mut client = server.connect();
+        client.send(get("/later") + &get("/early") + &get("/count"));
+        let responder = responders.recv().unwrap();
+        assert_eq!(server.connect().fetch(get("/add")).status, 200);
+        assert_eq!(client.available(), b"");
+        responder.send(Response::new(201).text("late"));
+        for expected in [(201, "late"), (200, "early"), (200, "1")] {
+            assert_eq!(client.reply().summary(), expected);
+        }
+    });
+}

@@ -1,0 +1,37 @@
+//! The HTTP server, through sockets on every back end.
+#![cfg(feature = "http")]
+
+#[path = "../support/rig/mod.rs"]
+mod rig;
+
+mod client;
+mod exchanges;
+mod files;
+mod late;
+mod refusals;
+mod streams;
+
+use spheromak::http::{Exchange, Http, Limits, Request, Response, Service};
+use spheromak::{Result, Server};
+
+use rig::{Rig, Served};
+
+fn serve<A: Service + Clone + Sync>(rig: &Rig, service: A) -> Served<'_> {
+    serve_within(rig, Limits::default(), service)
+}
+
+fn serve_within<A: Service + Clone + Sync>(rig: &Rig, limits: Limits, service: A) -> Served<'_> {
+    let factory = move || Http::new(service.clone()).limits(limits);
+    rig.start(Server::new().loops(1).listen(rig.address(), factory))
+}
+
+/// Answers with the request's method, path and body.
+#[derive(Clone)]
+struct Mirror;
+
+impl Service for Mirror {
+    fn respond<'a>(&'a mut self, request: Request<'a>, _: &mut Exchange) -> Result<Response<'a>> {
+        let body = String::from_utf8_lossy(request.body());
+        Ok(Response::ok().text(format!("{} {} {body}", request.method(), request.path())))
+    }
+}
