@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use spheromak::http::{Exchange, Files, Http, Intake, Request, Response, Router, Service};
-use spheromak::{Result, Server};
+use spheromak::websocket::{Config, Message, SendMessage, WebSocket};
+use spheromak::{Context, Handler, Result, Server};
 
 use crate::options::Options;
 
@@ -34,9 +35,17 @@ fn pooled(files: &Files) -> Http {
 }
 
 fn routes(has_workers: bool) -> Router {
+    let config = Config::new().deflate(true);
     Router::new()
         .any("/", move |_, _| if has_workers { Ok(Response::offload(hello)) } else { hello() })
         .any("/echo", |_, _| Ok(echo()))
+        .get("/ws", move |request, cx| {
+            Ok(if has_workers {
+                config.upgrade(&request, cx, PooledEcho)
+            } else {
+                config.upgrade(&request, cx, Echo)
+            })
+        })
 }
 
 fn hello() -> Result<Response<'static>> {
@@ -62,5 +71,36 @@ impl Service for Demo {
 
     fn on_body(&mut self, data: &[u8], _last: bool, cx: &mut Exchange) -> Result<()> {
         cx.write(data)
+    }
+}
+
+struct Echo;
+
+impl Handler for Echo {
+    type Codec = WebSocket;
+
+    fn on_message(&mut self, cx: &mut Context<Self>, message: Message<'_>) -> Result<()> {
+        cx.send_message(message);
+        Ok(())
+    }
+}
+
+struct PooledEcho;
+
+impl Handler for PooledEcho {
+    type Codec = WebSocket;
+
+    fn on_message(&mut self, cx: &mut Context<Self>, message: Message<'_>) -> Result<()> {
+        match message {
+            Message::Text(text) => {
+                let text = text.to_owned();
+                cx.offload(|| text, |_, cx, text| cx.send_message(Message::Text(&text)));
+            }
+            Message::Binary(bytes) => {
+                let bytes = bytes.to_vec();
+                cx.offload(|| bytes, |_, cx, bytes| cx.send_message(Message::Binary(&bytes)));
+            }
+        }
+        Ok(())
     }
 }

@@ -59,6 +59,8 @@ mod timers;
 pub mod tls;
 mod topics;
 mod watch;
+#[cfg(feature = "websocket")]
+pub mod websocket;
 
 pub use bytes::Bytes;
 pub use connection::{Backoff, Connection, LinkError, Reconnecting, Target};

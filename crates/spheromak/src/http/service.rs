@@ -110,7 +110,18 @@ impl<'b, S: 'static> Exchange<'_, 'b, S> {
     /// Check first that the request is HTTP/1.1 and offers `protocol` in its `Upgrade` header. The
     /// response can take more headers, and can be returned from an offloaded job.
     pub fn upgrade(&self, protocol: &str, handler: impl Handler<S>) -> Response<'static> {
-        let switch: Switch<S> = Box::new(|cx| cx.switch(|_| handler));
+        let codec = handler.codec();
+        self.upgrade_with(protocol, handler, codec)
+    }
+
+    /// Like [`upgrade`](Self::upgrade), with a codec made from what the handshake agreed.
+    pub fn upgrade_with<H: Handler<S>>(
+        &self,
+        protocol: &str,
+        handler: H,
+        codec: H::Codec,
+    ) -> Response<'static> {
+        let switch: Switch<S> = Box::new(|cx| cx.switch_with(|_| (handler, codec)));
         Response::new(101)
             .header("Connection", "Upgrade")
             .header("Upgrade", protocol)

@@ -1,0 +1,81 @@
+//! What either side can be told before its handshake.
+
+use std::time::Duration;
+
+/// The settings of a server's or a client's WebSocket connections.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    pub(super) message_limit: usize,
+    pub(super) heartbeat: Option<Duration>,
+    pub(super) is_binary: bool,
+    pub(super) deflates: bool,
+    pub(super) protocols: Vec<String>,
+    pub(super) origins: Vec<String>,
+    pub(super) allows_any_origin: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Config {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self {
+            message_limit: 64 * 1024 * 1024,
+            heartbeat: Some(Duration::from_secs(30)),
+            is_binary: false,
+            deflates: false,
+            protocols: Vec::new(),
+            origins: Vec::new(),
+            allows_any_origin: false,
+        }
+    }
+
+    /// The longest message accepted, after inflation and in any number of fragments. A longer one
+    /// closes the connection with code 1009. The default is 64 MiB.
+    pub fn message_limit(self, bytes: usize) -> Self {
+        Self { message_limit: bytes, ..self }
+    }
+
+    /// Pings a peer that has been silent this long, and drops one that has been silent twice as
+    /// long. The default is 30 s; `None` or zero turns it off.
+    pub fn heartbeat(self, interval: impl Into<Option<Duration>>) -> Self {
+        Self { heartbeat: interval.into().filter(|interval| !interval.is_zero()), ..self }
+    }
+
+    /// Whether what comes from `send`, a handle, a ticket or a topic always goes out as a binary
+    /// message. By default it goes out as text, unless it is not UTF-8.
+    pub fn binary(self, is_binary: bool) -> Self {
+        Self { is_binary, ..self }
+    }
+
+    /// Whether to offer or accept permessage-deflate. It is off by default.
+    pub fn deflate(self, deflates: bool) -> Self {
+        Self { deflates, ..self }
+    }
+
+    /// Adds a subprotocol, less preferred than those before it.
+    pub fn protocol(mut self, name: impl Into<String>) -> Self {
+        self.protocols.push(name.into());
+        self
+    }
+
+    /// Lets pages from another origin, such as `https://app.example.com`, connect to a server.
+    ///
+    /// Browsers send their cookies with a handshake, whichever page asks for it. So by default a
+    /// server admits only pages of its own host and port, and clients that name no origin.
+    pub fn allow_origin(mut self, origin: impl Into<String>) -> Self {
+        self.origins.push(origin.into());
+        self
+    }
+
+    /// Lets any page connect. That is safe only where neither cookies nor the network that a
+    /// client is on give it any rights.
+    pub fn allow_any_origin(self) -> Self {
+        Self { allows_any_origin: true, ..self }
+    }
+}
