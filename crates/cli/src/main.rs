@@ -1,5 +1,6 @@
 //! The `spheromak` command: small servers built on the library's public API.
 
+mod chat;
 mod echo;
 mod http;
 mod identity;
@@ -37,6 +38,8 @@ enum Command {
     Proxy(proxy::Args),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Chat in rooms, from a browser or telnet (port 8000)
+    Chat(chat::Args),
 }
 
 fn main() -> ExitCode {
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         Command::Http(args) => http::run(args, &options),
         Command::Proxy(args) => proxy::run(args, &options),
         Command::Completions { shell } => print_completions(shell),
+        Command::Chat(args) => chat::run(args, &options),
     };
     result.map_or_else(
         |error| {

@@ -1,0 +1,71 @@
+//! `spheromak chat`: rooms that browsers and telnet clients share.
+
+mod event;
+mod member;
+mod telnet;
+
+use spheromak::http::{Http, Response, Router};
+use spheromak::websocket::{Config, Message, WebSocket};
+use spheromak::{CloseReason, Context, Handler, Result, Server};
+
+use self::event::Event;
+use self::member::{Member, tell};
+use self::telnet::Telnet;
+use crate::options::Options;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Let telnet clients into the same rooms, at HOST:PORT or unix:PATH. This is never encrypted
+    #[arg(long, value_name = "ADDR")]
+    telnet: Option<String>,
+}
+
+pub fn run(args: Args, options: &Options) -> Result<()> {
+    let config = Config::new().message_limit(64 * 1024);
+    let router = Router::new()
+        .get("/", |_, _| Ok(Response::ok().html(include_str!("page.html"))))
+        .get("/ws", move |request, cx| Ok(config.upgrade(&request, cx, Browser::default())));
+    let mut server =
+        Server::new().listen(options.listener(8000)?, move || Http::new(router.clone()));
+    if let Some(address) = args.telnet {
+        server = server.listen(address, Terminal::default);
+    }
+    options.run(server)
+}
+
+#[derive(Default)]
+struct Browser(Member);
+
+impl Handler for Browser {
+    type Codec = WebSocket;
+
+    fn on_message(&mut self, cx: &mut Context<Self>, message: Message<'_>) -> Result<()> {
+        self.0.hear(cx, message.text()?);
+        Ok(())
+    }
+
+    fn on_close(&mut self, cx: &mut Context<Self>, _: &CloseReason) {
+        self.0.leave(cx);
+    }
+}
+
+#[derive(Default)]
+struct Terminal(Member);
+
+impl Handler for Terminal {
+    type Codec = Telnet;
+
+    fn on_open(&mut self, cx: &mut Context<Self>) {
+        tell(cx, Event::Note("Welcome to spheromak chat; /help lists the commands."));
+        tell(cx, Event::Note("What is your name?"));
+    }
+
+    fn on_message(&mut self, cx: &mut Context<Self>, line: String) -> Result<()> {
+        self.0.hear(cx, &line);
+        Ok(())
+    }
+
+    fn on_close(&mut self, cx: &mut Context<Self>, _: &CloseReason) {
+        self.0.leave(cx);
+    }
+}

@@ -1,0 +1,111 @@
+//! The terminal's side of the chat: lines out of a telnet stream (RFC 854), and events as text.
+
+use spheromak::Result;
+use spheromak::codec::{Codec, Decoded, Message};
+
+use super::event::{Event, printable};
+use super::member::LONGEST_MESSAGE;
+
+/// "Interpret as command", and the commands that matter here.
+const IAC: u8 = 255;
+const DONT: u8 = 254;
+const DO: u8 = 253;
+const WONT: u8 = 252;
+const WILL: u8 = 251;
+const SUBNEGOTIATION: u8 = 250;
+const ERASE_LINE: u8 = 248;
+const ERASE_CHARACTER: u8 = 247;
+const INTERRUPT: u8 = 244;
+const SUBNEGOTIATION_END: u8 = 240;
+const END_OF_FILE: u8 = 236;
+
+/// Enough of a line to show that it is too long, in any script. The rest is dropped.
+const KEPT_BYTES: usize = (LONGEST_MESSAGE + 1) * 4;
+
+#[derive(Clone, Copy, Default)]
+enum State {
+    #[default]
+    Text,
+    /// An LF here belongs to the ending of the last line.
+    AfterCr,
+    Command,
+    Option(u8),
+    Subnegotiation,
+    SubnegotiationCommand,
+}
+
+/// Lines that end in CRLF, CR NUL, CR or LF. Every telnet option is refused, which leaves the
+/// client editing and echoing each line itself.
+#[derive(Default)]
+pub struct Telnet {
+    state: State,
+    line: Vec<u8>,
+}
+
+impl Telnet {
+    fn take_line(&mut self, used: usize) -> Decoded<String> {
+        let line = std::mem::take(&mut self.line);
+        Decoded::Frame(String::from_utf8_lossy(&line).into_owned(), used)
+    }
+
+    fn erase_character(&mut self) {
+        let is_continuation = |byte: u8| byte & 0xc0 == 0x80;
+        while self.line.pop().is_some_and(is_continuation) {}
+    }
+
+    /// Takes one byte, the last of `used`.
+    fn step(&mut self, byte: u8, used: usize) -> Option<Decoded<String>> {
+        match (std::mem::take(&mut self.state), byte) {
+            (State::Text | State::AfterCr, IAC) => self.state = State::Command,
+            (State::Text | State::AfterCr, 0) | (State::AfterCr, b'\n') => {}
+            (State::Text | State::AfterCr, b'\r') => {
+                self.state = State::AfterCr;
+                return Some(self.take_line(used));
+            }
+            (State::Text, b'\n') => return Some(self.take_line(used)),
+            (State::Text | State::AfterCr, 0x08 | 0x7f) | (State::Command, ERASE_CHARACTER) => {
+                self.erase_character();
+            }
+            (State::Text | State::AfterCr, _) | (State::Command, IAC) => {
+                if self.line.len() < KEPT_BYTES {
+                    self.line.push(byte);
+                }
+            }
+            (State::Command, WILL..=DONT) => self.state = State::Option(byte),
+            (State::Command, SUBNEGOTIATION) => self.state = State::Subnegotiation,
+            (State::Command, ERASE_LINE) => self.line.clear(),
+            (State::Command, INTERRUPT | END_OF_FILE) => return Some(Decoded::End(used)),
+            (State::Option(WILL), _) => return Some(Decoded::Reply(vec![IAC, DONT, byte], used)),
+            (State::Option(DO), _) => return Some(Decoded::Reply(vec![IAC, WONT, byte], used)),
+            (State::Command | State::Option(_), _)
+            | (State::SubnegotiationCommand, SUBNEGOTIATION_END) => {}
+            (State::Subnegotiation, IAC) => self.state = State::SubnegotiationCommand,
+            (State::Subnegotiation | State::SubnegotiationCommand, _) => {
+                self.state = State::Subnegotiation;
+            }
+        }
+        None
+    }
+}
+
+impl Codec for Telnet {
+    type Frame<'a> = String;
+
+    fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<String>> {
+        let found = (input.iter().zip(1..)).find_map(|(&byte, used)| self.step(byte, used));
+        Ok(found.unwrap_or(Decoded::Skip(input.len())))
+    }
+
+    /// A payload may come from another machine, so it is not trusted to be printable.
+    fn encode(message: Message<'_>, out: &mut Vec<u8>) -> Result<()> {
+        let line = match Event::from_payload(message.payload) {
+            Some(Event::Say { name, text }) => format!("<{name}> {text}"),
+            Some(Event::Note(text)) => format!("* {text}"),
+            Some(Event::You { name, room }) => format!("* You are {name} in #{room}"),
+            None => return Ok(()),
+        };
+        out.extend_from_slice(printable(&line).as_bytes());
+        out.extend_from_slice(b"\r\n");
+        Ok(())
+    }
+}

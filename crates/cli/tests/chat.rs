@@ -1,0 +1,150 @@
+//! `spheromak chat`, through its telnet side. `.ci/clients chat` covers the page.
+
+mod support;
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use support::{PATIENCE, Server};
+
+/// A chat on two loops, so that consecutive members are on different ones.
+struct Chat {
+    _server: Server,
+    path: PathBuf,
+}
+
+impl Chat {
+    fn start() -> Self {
+        let path = std::env::temp_dir().join(format!("chat-{:x}.sock", fastrand::u64(..)));
+        let telnet = format!("unix:{}", path.display());
+        Self { _server: Server::start(&["chat", "--loops", "2", "--telnet", &telnet]), path }
+    }
+
+    fn connect(&self) -> Terminal {
+        let socket = UnixStream::connect(&self.path).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut terminal = Terminal(BufReader::new(socket));
+        terminal.expect("* Welcome to spheromak chat; /help lists the commands.");
+        terminal.expect("* What is your name?");
+        terminal
+    }
+
+    fn enter(&self, name: &str) -> Terminal {
+        let mut terminal = self.connect();
+        terminal.write(format!("{name}\r\n"));
+        terminal.expect(&format!("* You are {name} in #lobby"));
+        terminal.expect(&format!("* {name} joined #lobby"));
+        terminal
+    }
+}
+
+impl Drop for Chat {
+    fn drop(&mut self) {
+        _ = std::fs::remove_file(&self.path);
+    }
+}
+
+struct Terminal(BufReader<UnixStream>);
+
+impl Terminal {
+    fn write(&mut self, bytes: impl AsRef<[u8]>) {
+        self.0.get_mut().write_all(bytes.as_ref()).unwrap();
+    }
+
+    fn line(&mut self) -> String {
+        let mut line = String::new();
+        self.0.read_line(&mut line).unwrap();
+        line
+    }
+
+    #[track_caller]
+    fn skip_to(&mut self, line: &str) {
+        assert!((&mut self.0).lines().any(|next| next.unwrap() == line), "EOF before {line}");
+    }
+
+    #[track_caller]
+    fn expect(&mut self, line: &str) {
+        assert_eq!(self.line(), format!("{line}\r\n"));
+    }
+}
+
+#[test]
+fn members_hear_their_own_room_only() {
+    let chat = Chat::start();
+    let (mut one, mut two) = (chat.enter("one"), chat.enter("two"));
+    one.expect("* two joined #lobby");
+    two.write("hello\n/NAME second\n/join #Games\nalone\n/who\n");
+    for line in ["<two> hello", "* two is now second", "* second left"] {
+        one.expect(line);
+    }
+    two.skip_to("* 1 in #games on this server");
+
+    one.write("/join games\n");
+    one.expect("* You are one in #games");
+    one.expect("* one joined #games");
+    two.write("//slash\n/quit\n");
+    two.0.read_to_end(&mut Vec::new()).unwrap();
+    drop(two);
+    one.expect("<second> /slash");
+    one.expect("* second left");
+}
+
+#[test]
+fn every_line_ending_works_and_blank_lines_are_ignored() {
+    let chat = Chat::start();
+    let mut terminal = chat.enter("me");
+    for byte in b"crlf\r\nlf\n\r\n  \nnul\r\0cr\rtyp\xc3\xb6\x7fo\n" {
+        terminal.write([*byte]);
+    }
+    for text in ["crlf", "lf", "nul", "cr", "typo"] {
+        terminal.expect(&format!("<me> {text}"));
+    }
+}
+
+#[test]
+fn telnet_options_are_refused_and_never_become_text() {
+    let chat = Chat::start();
+    let mut terminal = chat.enter("me");
+    let (do_echo, will_size, wont_speed) = ([255, 253, 1], [255, 251, 31], [255, 252, 32]);
+    let (size, no_operation) = ([255, 250, 31, 0, 10, 255, 255, 13, 255, 240], [255, 241]);
+    terminal.write(
+        [&do_echo, &b"h"[..], &will_size, &size, &wont_speed, &no_operation, b"i\n"].concat(),
+    );
+    let mut refusals = [0; 6];
+    terminal.0.read_exact(&mut refusals).unwrap();
+    assert_eq!(refusals, [255, 252, 1, 255, 254, 31]);
+    terminal.expect("<me> hi");
+
+    let interrupt = [255, 244];
+    terminal.write(interrupt);
+    assert_eq!(terminal.line(), "");
+}
+
+#[test]
+fn what_is_typed_cannot_steer_a_terminal() {
+    let chat = Chat::start();
+    let mut terminal = chat.enter("me");
+    terminal.write(["\x1b[2J\x07\u{9b}\u{202e}\t<b>".as_bytes(), b"\xff\xff\n"].concat());
+    terminal.expect("<me> \u{fffd}[2J\u{fffd}\u{fffd}\u{fffd} <b>\u{fffd}");
+}
+
+#[test]
+fn a_refused_line_gets_a_note_and_loses_nothing_else() {
+    let chat = Chat::start();
+    let mut terminal = chat.enter("me");
+    for (line, note) in [
+        ("/dance", "* No such command"),
+        ("/name", "* A name has"),
+        ("/name a> b", "* A name has"),
+        (&format!("/join {}", "x".repeat(33)), "* A name has"),
+        (&"😀".repeat(2001), "* Not sent"),
+        (&"x".repeat(100_000), "* Not sent"),
+    ] {
+        terminal.write(format!("{line}\n"));
+        assert!(terminal.line().starts_with(note), "{note}");
+    }
+    let longest = "😀".repeat(2000);
+    terminal.write(format!("{longest}\n"));
+    terminal.expect(&format!("<me> {longest}"));
+}
