@@ -87,6 +87,11 @@ impl Reactor {
                 self.special_queue(slot).len().saturating_sub(self.connections.length_before);
             self.extra(slot).replies.count_written(written);
         }
+        self.wrote(slot, is_own);
+    }
+
+    #[inline]
+    fn wrote(&mut self, slot: u32, is_own: bool) {
         self.schedule(slot);
         if self.connections[slot].queued() > self.limits.high_water_bytes {
             self.check_high_water(slot, is_own);
@@ -173,8 +178,12 @@ impl Reactor {
     #[inline]
     pub(crate) fn take_foreign(&mut self, slot: u32, write: impl FnOnce(&mut Outgoing)) {
         let before = self.has(slot, Flags::FULL).then(|| self.connections[slot].queued());
-        write(self.begin_write(slot));
-        self.end_write(slot, false);
+        if !self.has(slot, Flags::ORDERED | Flags::FINISHING) {
+            write(self.output(slot));
+        } else if !self.has(slot, Flags::FINISHING) {
+            self.write_behind_replies(slot, write);
+        }
+        self.wrote(slot, false);
         if let Some(before) = before
             && let Some(entry) = self.group.directory.get(self.connections[slot].id)
         {

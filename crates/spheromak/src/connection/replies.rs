@@ -67,6 +67,15 @@ impl Replies {
         }
     }
 
+    /// Removes the place that is being answered, and returns what waited behind it.
+    fn remove_answered(&mut self) -> Option<Box<Outgoing>> {
+        let place = self.places.remove(self.answering?)?;
+        self.request_bytes -= place.request_bytes;
+        let behind = place.behind?;
+        self.waiting_bytes = self.waiting_bytes.saturating_sub(behind.len());
+        Some(behind)
+    }
+
     /// Readies it for another connection.
     pub(super) fn trim(&mut self) {
         self.places.shrink_to(128);
@@ -82,6 +91,18 @@ impl Reactor {
         };
         // Not from the pool: a few bytes may wait here for long, and its buffers can be large.
         self.extra(slot).replies.places[index].behind.get_or_insert_default()
+    }
+
+    /// Writes at the very end of the output, also while an earlier place is being answered.
+    pub(super) fn write_behind_replies(&mut self, slot: u32, write: impl FnOnce(&mut Outgoing)) {
+        let replies = &mut self.extra(slot).replies;
+        let Some(last) = replies.places.back_mut() else {
+            return write(self.output(slot));
+        };
+        let behind = last.behind.get_or_insert_default();
+        let before = behind.len();
+        write(behind);
+        replies.waiting_bytes += behind.len().saturating_sub(before);
     }
 
     /// Takes the next place in the output, and returns its serial.
@@ -158,10 +179,7 @@ impl Reactor {
             else {
                 break;
             };
-            let Some(place) = places.pop_front() else {
-                break;
-            };
-            self.fill(state, slot, place, answer);
+            self.fill(state, slot, answer);
         }
         let (limits, pool_is_full) = (self.limits, self.pool_is_full());
         let Replies { places, request_bytes, .. } = &self.extra(slot).replies;
@@ -175,14 +193,11 @@ impl Reactor {
         }
     }
 
-    fn fill(&mut self, state: &mut dyn Any, slot: u32, place: Place, answer: Answer) {
+    /// Writes the answer of the first place. That stays in the queue meanwhile, so that messages
+    /// from elsewhere still find the end of the output.
+    fn fill(&mut self, state: &mut dyn Any, slot: u32, answer: Answer) {
         self.deliver_own_publications(slot);
-        let replies = &mut self.extra(slot).replies;
-        replies.request_bytes -= place.request_bytes;
-        replies.waiting_bytes = replies
-            .waiting_bytes
-            .saturating_sub(place.behind.as_ref().map_or(0, |behind| behind.len()));
-        replies.answering = Some(0);
+        self.extra(slot).replies.answering = Some(0);
         let result = match answer {
             Answer::Nothing => Ok(()),
             Answer::Message(payload) => self
@@ -194,7 +209,7 @@ impl Reactor {
             Answer::Switch(exchange) => self.switch(state, slot, exchange),
             Answer::Failed(reason) => Err(reason),
         };
-        if let (Ok(()), Some(mut behind)) = (&result, place.behind) {
+        if let (Ok(()), Some(mut behind)) = (&result, self.extra(slot).replies.remove_answered()) {
             self.begin_write(slot).append(&mut behind);
             self.end_write(slot, false);
         }
