@@ -135,7 +135,9 @@ impl Turner {
     fn is_done(&self) -> bool {
         match self.reactor.phase {
             Phase::Running => false,
-            Phase::Draining => self.reactor.connections.is_empty(),
+            Phase::Draining => {
+                self.reactor.connections.is_empty() && self.reactor.group.is_drained()
+            }
             Phase::Stopping => true,
         }
     }
@@ -229,6 +231,7 @@ impl Turner {
         reactor.close_acceptors();
         if phase == Phase::Draining {
             reactor.announce_shutdown();
+            reactor.group.count_drained();
             reactor.later(reactor.limits.drain_timeout, |reactor| reactor.phase = Phase::Stopping);
         }
     }

@@ -224,7 +224,7 @@ impl Reactor {
         if self.has(slot, Flags::ACCEPTED) {
             self.uncount_client(self.loop_index());
         } else {
-            self.port().load.fetch_sub(1, Relaxed);
+            self.group.remove_load(self.loop_index());
         }
         if !reason.is_orderly() {
             self.log(

@@ -4,7 +4,6 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use spheromak_driver::{Address, SocketOptions};
@@ -89,7 +88,7 @@ impl Reactor {
         session: Box<dyn Session>,
         done: Option<Done>,
     ) -> ConnId {
-        self.port().load.fetch_add(1, Relaxed);
+        self.group.add_load(self.loop_index());
         let slot = self.add_connection(session, Flags::CONNECTING);
         let (id, deadline) = (self.connections[slot].id, self.deadline_in(target.timeout));
         self.extra(slot).dial = Some(Box::new(Dial {

@@ -151,7 +151,7 @@ impl Reactor {
     /// Takes a client off the counts that its acceptor made.
     pub(crate) fn uncount_client(&self, index: usize) {
         self.group.accepted.fetch_sub(1, Relaxed);
-        self.group.ports[index].load.fetch_sub(1, Relaxed);
+        self.group.remove_load(index);
     }
 
     pub(super) fn open_if_ready(&mut self, state: &mut dyn Any, slot: u32) {

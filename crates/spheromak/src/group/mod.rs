@@ -11,6 +11,7 @@ mod sync {
     pub(super) use std::sync::atomic::{AtomicU8, Ordering};
 }
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
@@ -26,7 +27,7 @@ pub(crate) use worker_pool::{Job, Strand, Work};
 
 use crate::host::Host;
 use crate::stats::{Counters, Watchdog};
-use crate::{SendError, Settings};
+use crate::{Reactor, SendError, Settings};
 use directory::Directory;
 use doorbell::Doorbell;
 use task_queue::TaskQueue;
@@ -64,6 +65,8 @@ pub(crate) struct Group {
     pub(crate) accepted: AtomicUsize,
     /// The phase, and when it was last advanced.
     phase: Mutex<(Phase, Instant)>,
+    /// What a drain waits for: each connection, wherever it is, and each loop that still accepts.
+    undrained: AtomicUsize,
     unfinished_loops: AtomicUsize,
 }
 
@@ -144,6 +147,7 @@ impl Group {
             origin,
             accepted: AtomicUsize::new(0),
             phase: Mutex::new((Phase::Running, origin)),
+            undrained: AtomicUsize::new(loops),
             unfinished_loops: AtomicUsize::new(loops),
         })
     }
@@ -160,6 +164,32 @@ impl Group {
         }
         drop(current);
         self.ports.iter().for_each(Port::ring);
+    }
+
+    /// Counts a new connection for the loop with that index.
+    pub(crate) fn add_load(&self, index: usize) {
+        self.ports[index].load.fetch_add(1, Relaxed);
+        self.undrained.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn remove_load(&self, index: usize) {
+        self.ports[index].load.fetch_sub(1, Relaxed);
+        self.count_drained();
+    }
+
+    /// A connection has ended, or a loop has begun to drain.
+    pub(crate) fn count_drained(&self) {
+        if self.undrained.fetch_sub(1, Relaxed) == 1 {
+            // Through the queue's lock, so that a loop that is rung also sees the count.
+            for port in &self.ports {
+                _ = port.post(|_: &mut Reactor, _: &mut dyn Any| {}, usize::MAX);
+            }
+        }
+    }
+
+    /// Until then every loop stays: a connection may be on its way to it, or need its state.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.undrained.load(Relaxed) == 0
     }
 
     pub(crate) fn loop_finished(&self) {

@@ -152,7 +152,7 @@ impl Reactor {
             );
         }
         let port = &self.group.ports[index];
-        port.load.fetch_add(1, Relaxed);
+        self.group.add_load(index);
         let serve =
             move |reactor: &mut Self, state: &mut dyn Any| reactor.serve(state, client, &service);
         if index == self.loop_index() {
