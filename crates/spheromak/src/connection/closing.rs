@@ -68,6 +68,15 @@ impl Reactor {
         self.set(slot, Flags::CLOSING);
     }
 
+    /// Mail can arrive in the middle of a callback, which must still get all of its reply out.
+    pub(crate) fn close_from_elsewhere(&mut self, slot: u32) {
+        if self.connections[slot].session.is_some() {
+            self.close(slot, CloseReason::Closed);
+        } else {
+            self.refuse_output(slot, Flags::OWES_CLOSE);
+        }
+    }
+
     /// Ends it in this turn, whatever is queued.
     pub(crate) fn kill(&mut self, slot: u32, reason: CloseReason) {
         if self.has(slot, Flags::DEAD | Flags::ENDED) {

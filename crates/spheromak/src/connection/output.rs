@@ -15,6 +15,8 @@ use crate::{CloseReason, Reactor, SendError};
 
 /// With none of these, a write is a plain append.
 const SPECIAL: Flags = Flags::ORDERED.union(Flags::FINISHING).union(Flags::SUBSCRIBED);
+/// With one of these, it takes no output from elsewhere.
+const NO_FOREIGN: Flags = Flags::FINISHING.union(Flags::OWES_CLOSE);
 
 type SentCallback = Box<dyn FnOnce(Scope<'_>, io::Result<()>) + Send>;
 
@@ -178,9 +180,9 @@ impl Reactor {
     #[inline]
     pub(crate) fn take_foreign(&mut self, slot: u32, write: impl FnOnce(&mut Outgoing)) {
         let before = self.has(slot, Flags::FULL).then(|| self.connections[slot].queued());
-        if !self.has(slot, Flags::ORDERED | Flags::FINISHING) {
+        if !self.has(slot, NO_FOREIGN.union(Flags::ORDERED)) {
             write(self.output(slot));
-        } else if !self.has(slot, Flags::FINISHING) {
+        } else if !self.has(slot, NO_FOREIGN) {
             self.write_behind_replies(slot, write);
         }
         self.wrote(slot, false);
@@ -210,7 +212,7 @@ impl Reactor {
 
     pub(crate) fn send_to_neighbour(&mut self, slot: u32, payload: &[u8]) -> Result<(), SendError> {
         self.deliver_own_publications(slot);
-        if self.has(slot, Flags::FINISHING) {
+        if self.has(slot, NO_FOREIGN) {
             return Err(SendError::Gone);
         }
         if self.has(slot, Flags::FULL) && self.is_over_backlog(slot) {

@@ -62,6 +62,9 @@ impl Reactor {
         if self.has(slot, Flags::ENDED) {
             return;
         }
+        if self.has(slot, Flags::OWES_CLOSE) {
+            self.close(slot, CloseReason::Closed);
+        }
         self.open_if_ready(state, slot);
         if !self.has(slot, Flags::OPENING | Flags::DEAD) {
             self.run_owed_callbacks(state, slot);

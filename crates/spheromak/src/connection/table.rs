@@ -100,6 +100,8 @@ bitflags::bitflags! {
         const SHUTDOWN_TOLD = 1 << 37;
         /// The codec has seen its protocol's own end.
         const CODEC_DONE = 1 << 38;
+        /// A close came from elsewhere in the middle of one of its callbacks.
+        const OWES_CLOSE = 1 << 44;
 
         /// Its input goes to another connection, not to its codec.
         const LINKED = 1 << 48;

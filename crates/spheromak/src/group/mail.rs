@@ -234,7 +234,7 @@ impl Reactor {
             Content::Answer(serial, answer) => self.take_answer(slot, serial, answer),
             Content::Resolved(addresses) => self.resolved(slot, addresses),
             Content::AskDrain => self.promise_drain(slot),
-            Content::Close => self.close(slot, CloseReason::Closed),
+            Content::Close => self.close_from_elsewhere(slot),
             Content::Abort => self.kill(slot, CloseReason::Aborted),
         }
     }
