@@ -1,3 +1,16 @@
-//! The simulator, and random programs checked on it against the promises of the design.
+//! The simulator, and random programs checked on it against the library's promises.
+//!
+//! `SPHEROMAK_SEED=0..100000` asks for other seeds, and `SPHEROMAK_TRACE=1` prints what happens.
 
+mod actor;
+mod client;
+mod ledger;
+mod program;
+mod run;
 mod simulator;
+mod wire;
+
+#[test]
+fn random_programs_keep_the_promises() {
+    spheromak::testing::simulate_seeds(0..1000, run::check_a_program);
+}

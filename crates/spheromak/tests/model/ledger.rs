@@ -1,0 +1,322 @@
+//! What has been promised to whom. It knows only what a user of the library could.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::SocketAddr;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+
+use spheromak::{ConnId, Limits, SendError};
+
+use crate::program::{Burst, LONG_BYTES, LOSSY, Request, TOPICS};
+use crate::wire::line;
+
+pub static IS_TRACING: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os("SPHEROMAK_TRACE").is_some());
+
+macro_rules! trace {
+    ($($text:tt)*) => {
+        if *$crate::ledger::IS_TRACING {
+            eprintln!($($text)*);
+        }
+    };
+}
+
+/// The loop would catch a handler's failed assertion, so it is recorded instead.
+macro_rules! check {
+    ($ledger:expr, $holds:expr, $($text:tt)*) => {
+        if !$holds {
+            let text = format!($($text)*);
+            $ledger.violations.push(text);
+        }
+    };
+}
+
+pub(crate) use {check, trace};
+
+#[derive(Clone)]
+pub struct Shared(Arc<Mutex<Ledger>>);
+
+impl Shared {
+    pub fn new(limits: Limits, buffer_bytes: usize) -> Self {
+        Self(Arc::new(Mutex::new(Ledger { limits, buffer_bytes, ..Ledger::default() })))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Ledger> {
+        self.0.lock().expect("the model itself has panicked")
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub limits: Limits,
+    pub buffer_bytes: usize,
+    pub accounts: Vec<Account>,
+    pub by_address: BTreeMap<SocketAddr, usize>,
+    /// Every line that the server was given, by its number.
+    lines: Vec<Line>,
+    /// Callbacks that must run exactly once: what each is, and whose close lets it off.
+    pub duties: BTreeMap<usize, (&'static str, Option<usize>)>,
+    /// Rises with everything that happens.
+    pub events: usize,
+    /// Each answers a ticket.
+    pub tickets: Vec<Box<dyn FnOnce() + Send>>,
+    pub violations: Vec<String>,
+}
+
+/// Each sender's messages keep their order. A handler's count as its loop's too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sender {
+    Thread,
+    Loop(usize),
+    Handler(usize),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Line {
+    bytes: usize,
+    route: Route,
+    senders: [Sender; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Route {
+    Reply,
+    To(usize),
+    Topic(usize),
+}
+
+/// One connection.
+#[derive(Default)]
+pub struct Account {
+    pub id: Option<ConnId>,
+    pub is_outbound: bool,
+    pub closed: Option<&'static str>,
+    /// The reasons that it has been given to close for.
+    pub causes: BTreeSet<&'static str>,
+    /// It may have stopped taking output.
+    pub is_closing: bool,
+    /// Something happened after which its output need not all arrive.
+    pub is_disrupted: bool,
+
+    pub requests: Vec<Request>,
+    pub handled: usize,
+    /// The lines that its client has yet to get in reply. Nothing may follow a `None`.
+    pub replies: VecDeque<Option<usize>>,
+    pub late_replies: usize,
+    /// The jobs that must run one after another, and have not.
+    pub jobs: VecDeque<usize>,
+
+    /// Messages from others that its client has yet to get.
+    owed: BTreeSet<usize>,
+    /// Those below this number had reached its queue before it began to close.
+    firm_below: usize,
+    /// The last line from each sender, apart for the lossy topic.
+    last: BTreeMap<(Sender, bool), usize>,
+    /// It may get each topic's lines below this number.
+    hears_below: [usize; TOPICS.len()],
+
+    pub is_paused: bool,
+    /// Its own writes took it over the high-water mark.
+    pub is_over_mark: bool,
+    pub awaits_drain: bool,
+    pub destination: Option<usize>,
+    pub arrived_at: Option<usize>,
+}
+
+impl Account {
+    pub fn will_close(&mut self, cause: &'static str) {
+        self.causes.insert(cause);
+        self.is_closing = true;
+    }
+
+    pub fn disrupt(&mut self, cause: &'static str) {
+        self.will_close(cause);
+        self.is_disrupted = true;
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.id.is_some() && self.closed.is_none() && !self.is_closing
+    }
+}
+
+impl Ledger {
+    pub fn promise(&mut self, what: &'static str, unless_closed: Option<usize>) -> usize {
+        self.events += 1;
+        self.duties.insert(self.events, (what, unless_closed));
+        self.events
+    }
+
+    pub fn keep(&mut self, duty: usize) {
+        self.events += 1;
+        check!(self, self.duties.remove(&duty).is_some(), "a callback ran after its close");
+    }
+
+    /// Has `call` ask for a callback to a connection's handler, which is to keep the duty.
+    pub fn call(&mut self, to: usize, call: impl FnOnce(ConnId, usize) -> Result<(), SendError>) {
+        if let Some(id) = self.accounts[to].id {
+            let duty = self.promise("a call", Some(to));
+            if call(id, duty).is_err() {
+                self.keep(duty);
+            }
+        }
+    }
+
+    /// Takes the next place among a client's replies.
+    pub fn reply(&mut self, to: usize, bytes: usize) -> String {
+        self.accounts[to].replies.push_back(Some(self.lines.len()));
+        self.forbidden_reply(bytes)
+    }
+
+    /// A line that no client may get.
+    pub fn forbidden_reply(&mut self, bytes: usize) -> String {
+        self.add_line(Line { bytes, route: Route::Reply, senders: [Sender::Thread; 2] }).1
+    }
+
+    fn add_line(&mut self, new: Line) -> (usize, String) {
+        trace!("        line {} is {new:?}", self.lines.len());
+        self.lines.push(new);
+        (self.lines.len() - 1, line(self.lines.len() - 1, new.bytes))
+    }
+
+    pub fn send(
+        &mut self,
+        senders: [Sender; 2],
+        to: usize,
+        Burst { count, bytes }: Burst,
+        mut send: impl FnMut(ConnId, String) -> Result<(), SendError>,
+    ) {
+        let Some(id) = self.accounts[to].id else {
+            return;
+        };
+        for _ in 0..count {
+            let (number, text) = self.add_line(Line { bytes, route: Route::To(to), senders });
+            let (result, account) = (send(id, text), &mut self.accounts[to]);
+            let is_right = match result {
+                Ok(()) => account.owed.insert(number) && account.closed.is_none(),
+                Err(SendError::Full) => account.closed.is_none(),
+                // A subscriber learns that it has overflowed only from its close.
+                Err(SendError::Gone) => !account.is_live() || account.causes.contains("overflow"),
+            };
+            account.awaits_drain |= result == Err(SendError::Full);
+            check!(self, is_right, "sending line {number} to {to} gave {result:?}");
+            if result.is_err() {
+                self.lines[number].route = Route::Reply;
+            }
+        }
+        self.check_backlog(to);
+    }
+
+    /// The limit holds for mail on its way and for the queue, each.
+    fn check_backlog(&mut self, of: usize) {
+        let owed = self.accounts[of].owed.iter().map(|&number| self.lines[number]);
+        let bytes: usize =
+            owed.filter(|line| line.route == Route::To(of)).map(|line| line.bytes).sum();
+        let limits = self.limits.high_water_bytes + 2 * self.limits.backlog_bytes;
+        let most = limits + 2 * self.buffer_bytes + 4 * LONG_BYTES;
+        check!(self, bytes <= most || !self.accounts[of].is_live(), "{bytes} bytes wait for {of}");
+    }
+
+    pub fn publish(
+        &mut self,
+        senders: [Sender; 2],
+        topic: usize,
+        Burst { count, bytes }: Burst,
+        mut publish: impl FnMut(&str, String) -> Result<(), SendError>,
+    ) {
+        for _ in 0..count {
+            let (number, text) = self.add_line(Line { bytes, route: Route::Topic(topic), senders });
+            if publish(TOPICS[topic], text).is_err() {
+                self.lines[number].route = Route::Reply;
+            } else if topic != LOSSY {
+                let accounts = self.accounts.iter_mut();
+                let subscribers = accounts.filter(|to| to.hears_below[topic] == usize::MAX);
+                subscribers.for_each(|to| _ = to.owed.insert(number));
+            }
+        }
+    }
+
+    pub fn subscribe(&mut self, who: usize, topic: usize) {
+        self.accounts[who].hears_below[topic] = usize::MAX;
+        if topic != LOSSY {
+            self.accounts[who].causes.insert("overflow");
+        }
+    }
+
+    /// What other loops have published may not have left them yet, and is then missed.
+    pub fn unsubscribe(&mut self, who: usize, topic: usize, on_loop: usize) {
+        let (Account { owed, firm_below, hears_below, .. }, lines) =
+            (&mut self.accounts[who], &self.lines);
+        hears_below[topic] = hears_below[topic].min(lines.len());
+        owed.retain(|&number| {
+            let Line { route, senders, .. } = lines[number];
+            route != Route::Topic(topic)
+                || number < *firm_below
+                || [Sender::Thread, Sender::Loop(on_loop)].contains(&senders[0])
+        });
+    }
+
+    /// Everything sleeps, so all mail has been delivered and all tasks have run.
+    pub fn settled(&mut self) {
+        for account in self.accounts.iter_mut().filter(|account| account.is_live()) {
+            account.firm_below = self.lines.len();
+        }
+        let has_task = self.duties.values().any(|duty| duty.0 == "a task");
+        check!(self, !has_task, "a loop sleeps on a task");
+    }
+
+    /// A client has read a line.
+    pub fn received(&mut self, by: usize, text: &[u8]) {
+        self.events += 1;
+        let digits = text.split(|&byte| byte == b' ').next().unwrap_or_default();
+        let number = String::from_utf8_lossy(digits).parse().unwrap_or(usize::MAX);
+        trace!("    client {by} reads {number}");
+        let sent =
+            self.lines.get(number).filter(|sent| line(number, sent.bytes).as_bytes() == text);
+        let Some(&Line { route, senders, .. }) = sent else {
+            return check!(self, false, "{by} read the garbled line {}", text.escape_ascii());
+        };
+        let account = &mut self.accounts[by];
+        let is_for_it = match route {
+            Route::Reply => {
+                let next = account.replies.pop_front();
+                return check!(
+                    self,
+                    next == Some(Some(number)),
+                    "{by} read {number}, not {next:?}"
+                );
+            }
+            Route::To(to) => to == by,
+            Route::Topic(topic) => number < account.hears_below[topic],
+        };
+        check!(self, is_for_it, "{by} read line {number}, which is not for it");
+        let is_lossy = route == Route::Topic(LOSSY);
+        account.owed.remove(&number);
+        for sender in BTreeSet::from(senders) {
+            let last = account.last.insert((sender, is_lossy), number);
+            check!(self, last < Some(number), "{by} read {number} after {last:?}");
+            let mut earlier = account.owed.range(..number);
+            let skipped = earlier.find(|&&owed| self.lines[owed].senders.contains(&sender));
+            check!(self, skipped.is_none() || is_lossy, "{by} read {number} before {skipped:?}");
+        }
+    }
+
+    /// Every client has sent and read all it can, and nothing is held back.
+    pub fn caught_up(&mut self) {
+        for (who, account) in self.accounts.iter().enumerate().filter(|at| !at.1.is_disrupted) {
+            let is_cut_off = account.replies.contains(&None);
+            let missing = account.replies.front().copied().flatten();
+            check!(self, missing.is_none(), "{who} never got the reply {missing:?}");
+            let firm_below = if account.is_live() { usize::MAX } else { account.firm_below };
+            let missing = account.owed.range(..firm_below).next();
+            check!(self, missing.is_none() || is_cut_off, "{who} never got line {missing:?}");
+            if account.is_live() {
+                check!(self, account.handled == account.requests.len(), "{who}'s input stalls");
+                check!(self, !account.awaits_drain, "{who} was full and got no drain");
+                check!(self, account.arrived_at == account.destination, "{who} did not move");
+            }
+        }
+        for (what, of) in self.duties.values() {
+            let is_excused = of.is_some_and(|of| self.accounts[of].is_closing);
+            check!(self, is_excused, "{what} of {of:?} never ran");
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! Random programs: what the test does, and what it asks handlers to do.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use spheromak::Limits;
+
+pub const TOPICS: [&str; 3] = ["news", "chat", "state"];
+/// The topic whose subscribers drop the oldest messages.
+pub const LOSSY: usize = 2;
+/// Long enough to be queued by reference.
+pub const LONG_BYTES: usize = 2500;
+/// Long enough to pause its publisher.
+pub const GIANT_BYTES: usize = 600_000;
+
+pub struct Program {
+    pub loops: usize,
+    pub workers: usize,
+    pub limits: Limits,
+    pub buffer_bytes: usize,
+    pub is_filtered: bool,
+    pub actions: Vec<Action>,
+}
+
+/// What the test does. The first number is mostly a client's.
+#[derive(Debug)]
+pub enum Action {
+    Connect,
+    /// Has this loop connect to the test.
+    Dial(usize),
+    Ask(usize, Vec<Request>),
+    Read(usize, usize),
+    HalfClose(usize),
+    Leave {
+        client: usize,
+        resets: bool,
+    },
+    Cut,
+    FailAccept,
+    /// Through the handles, as another thread would.
+    Send(usize, Burst),
+    Publish(usize, Burst),
+    Call(usize, Effect),
+    Close(usize),
+    Abort(usize),
+    Post(usize),
+    AnswerTicket(usize),
+    HoldJobs(bool),
+    Steps(usize),
+    Freeze(Duration),
+    Settle,
+    CatchUp,
+    OutwaitTimeouts,
+    Hog,
+    Drain,
+    Stop,
+}
+
+/// What a client asks of its handler.
+#[derive(Clone, Debug)]
+pub enum Request {
+    Reply(usize),
+    Late(Late),
+    Do(Effect),
+    Fail,
+}
+
+/// A reply that comes from elsewhere.
+#[derive(Clone, Debug)]
+pub struct Late {
+    pub bytes: usize,
+    pub via: Via,
+    /// Done in the callback, after its first line.
+    pub effect: Option<Effect>,
+    /// The callback offloads a second line, and then writes a third.
+    pub is_nested: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Via {
+    Job,
+    ParallelJob,
+    PanickingJob,
+    TicketReply,
+    TicketCallback,
+    DroppedTicket,
+}
+
+/// What a handler can do in any callback.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    Tell(usize, Burst),
+    Publish(usize, Burst),
+    Subscribe(usize),
+    Unsubscribe(usize),
+    Move(usize),
+    Switch,
+    Pause(Duration),
+    WhenSent,
+    After(Duration, Box<Effect>),
+    Call(usize, Box<Effect>),
+    Disconnect(usize),
+    Close,
+    HalfClose,
+    Abort,
+    Panic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Burst {
+    pub count: usize,
+    pub bytes: usize,
+}
+
+impl Program {
+    pub fn new(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed ^ 0x5eed_5eed_5eed_5eed);
+        let limits = Limits {
+            high_water_bytes: pick(&mut random, &[100, 2000, 256 * 1024]),
+            backlog_bytes: pick(&mut random, &[500, 10_000, 8 << 20]),
+            replies: pick(&mut random, &[1, 4, 256]),
+            jobs: pick(&mut random, &[2, 16_384]),
+            ..Limits::default()
+        };
+        let (loops, workers) = (random.usize(1..=3), random.usize(1..=4));
+        let buffer_bytes = pick(&mut random, &[200, 3000, 64 * 1024]);
+        let is_filtered = random.u8(..4) == 0;
+        let has_giants = buffer_bytes > 3000 && !is_filtered && random.u8(..4) == 0;
+        let mut dice =
+            Dice { mask: random.u64(..) | random.u64(..), random, loops, clients: 1, has_giants };
+        let mut actions = vec![Action::Connect];
+        actions.extend((0..dice.random.usize(10..120)).map(|_| dice.action()));
+        Self { loops, workers, limits, buffer_bytes, is_filtered, actions }
+    }
+}
+
+fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+struct Dice {
+    random: Rng,
+    /// Each program leaves some kinds of step out, and so goes deeper into the others.
+    mask: u64,
+    loops: usize,
+    clients: usize,
+    has_giants: bool,
+}
+
+type Choice<T> = (u32, fn(&mut Dice) -> T);
+
+impl Dice {
+    /// Takes one of the weighted choices. The mask, from bit `shift` on, spares the first.
+    fn roll<T>(&mut self, shift: u32, choices: &[Choice<T>]) -> T {
+        let (mask, mut total, mut chosen) = (self.mask >> shift | 1, 0, choices[0].1);
+        for (_, &(weight, make)) in choices.iter().enumerate().filter(|at| mask >> at.0 & 1 == 1) {
+            total += weight;
+            chosen = if self.random.u32(..total) < weight { make } else { chosen };
+        }
+        chosen(self)
+    }
+
+    fn action(&mut self) -> Action {
+        if self.random.u8(..4) == 0 {
+            return Action::Steps(1 << self.random.u8(..6));
+        }
+        let action = self.roll(
+            0,
+            &[
+                (120, |d| {
+                    Action::Ask(d.client(), (0..d.random.u8(1..7)).map(|_| d.request()).collect())
+                }),
+                (16, |_| Action::Connect),
+                (4, |d| Action::Dial(d.a_loop())),
+                (20, |d| Action::Read(d.client(), 1 << d.random.u8(..16))),
+                (3, |d| Action::HalfClose(d.client())),
+                (2, |d| Action::Leave { client: d.client(), resets: d.random.bool() }),
+                (1, |_| Action::Cut),
+                (1, |_| Action::FailAccept),
+                (20, |d| Action::Send(d.client(), d.burst())),
+                (12, |d| Action::Publish(d.topic(), d.burst())),
+                (12, |d| Action::Call(d.client(), d.effect())),
+                (2, |d| Action::Close(d.client())),
+                (1, |d| Action::Abort(d.client())),
+                (4, |d| Action::Post(d.a_loop())),
+                (20, |d| Action::AnswerTicket(d.random.usize(..64))),
+                (4, |d| Action::HoldJobs(d.random.bool())),
+                (8, |d| Action::Freeze(d.delay())),
+                (12, |_| Action::Settle),
+                (6, |_| Action::CatchUp),
+                (1, |_| Action::OutwaitTimeouts),
+                (1, |_| Action::Hog),
+                (2, |_| Action::Drain),
+                (1, |_| Action::Stop),
+            ],
+        );
+        self.clients += usize::from(matches!(action, Action::Connect | Action::Dial(_)));
+        action
+    }
+
+    fn request(&mut self) -> Request {
+        self.roll(
+            24,
+            &[
+                (150, |d| Request::Do(d.effect())),
+                (80, |d| Request::Reply(d.bytes())),
+                (80, |d| Request::Late(d.late())),
+                (1, |_| Request::Fail),
+            ],
+        )
+    }
+
+    fn late(&mut self) -> Late {
+        let via = self.roll(
+            30,
+            &[
+                (30, |_| Via::Job),
+                (30, |_| Via::ParallelJob),
+                (1, |_| Via::PanickingJob),
+                (20, |_| Via::TicketReply),
+                (20, |_| Via::TicketCallback),
+                (1, |_| Via::DroppedTicket),
+            ],
+        );
+        let has_callback = matches!(via, Via::Job | Via::ParallelJob | Via::TicketCallback);
+        let effect = (has_callback && self.random.bool()).then(|| self.effect());
+        Late {
+            bytes: self.bytes(),
+            via,
+            effect,
+            is_nested: has_callback && self.random.u8(..4) == 0,
+        }
+    }
+
+    fn effect(&mut self) -> Effect {
+        self.roll(
+            40,
+            &[
+                (40, |d| Effect::Tell(d.client(), d.burst())),
+                (40, |d| Effect::Publish(d.topic(), d.burst())),
+                (1, |d| {
+                    let bytes = if d.has_giants { GIANT_BYTES } else { LONG_BYTES };
+                    Effect::Publish(d.topic(), Burst { count: 1, bytes })
+                }),
+                (40, |d| Effect::Subscribe(d.topic())),
+                (10, |d| Effect::Unsubscribe(d.topic())),
+                (50, |d| Effect::Move(d.a_loop())),
+                (10, |_| Effect::Switch),
+                (10, |d| Effect::Pause(d.delay())),
+                (10, |_| Effect::WhenSent),
+                (20, |d| Effect::After(d.delay(), Box::new(d.effect()))),
+                (20, |d| Effect::Call(d.client(), Box::new(d.effect()))),
+                (1, |d| Effect::Disconnect(d.client())),
+                (3, |_| Effect::Close),
+                (1, |_| Effect::HalfClose),
+                (1, |_| Effect::Abort),
+                (1, |_| Effect::Panic),
+            ],
+        )
+    }
+
+    /// Mostly a recent one, since older ones have often closed.
+    fn client(&mut self) -> usize {
+        let span = if self.random.u8(..5) == 0 { self.clients } else { self.clients.min(3) };
+        self.clients - 1 - self.random.usize(..span)
+    }
+
+    fn a_loop(&mut self) -> usize {
+        self.random.usize(..self.loops)
+    }
+
+    fn topic(&mut self) -> usize {
+        pick(&mut self.random, &[0, 0, 0, 1, LOSSY])
+    }
+
+    fn bytes(&mut self) -> usize {
+        let most = pick(&mut self.random, &[10, 10, 200, LONG_BYTES]);
+        self.random.usize(..most)
+    }
+
+    fn burst(&mut self) -> Burst {
+        Burst { count: pick(&mut self.random, &[1, 1, 2, 8]), bytes: self.bytes() }
+    }
+
+    fn delay(&mut self) -> Duration {
+        Duration::from_micros(pick(&mut self.random, &[0, 5, 50, 2000]))
+    }
+}

@@ -1,0 +1,294 @@
+//! Plays a program against a simulated server.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use spheromak::testing::{Simulated, Simulation};
+use spheromak::{ConnHandle, Listener, LoopContext, Server, Target};
+
+use crate::actor::Actor;
+use crate::client::Client;
+use crate::ledger::{Account, Sender, Shared, check, trace};
+use crate::program::{Action, Program, Request};
+use crate::wire::Scrambler;
+
+const THREAD: [Sender; 2] = [Sender::Thread; 2];
+/// Longer than any timer of a program, and than the pause after a failed accept.
+const LULL: Duration = Duration::from_millis(60);
+
+struct Run<'a> {
+    sim: &'a Simulation,
+    server: Simulated,
+    ledger: Shared,
+    clients: Vec<Client>,
+    buffer: Vec<u8>,
+    is_filtered: bool,
+    is_ending: bool,
+}
+
+pub fn check_a_program(sim: &Simulation) {
+    let Program { loops, workers, limits, buffer_bytes, is_filtered, actions } =
+        Program::new(sim.seed());
+    trace!("{loops} loops, buffers of {buffer_bytes}, filtered: {is_filtered}, {limits:?}");
+    let ledger = Shared::new(limits, buffer_bytes);
+    let mut listener = Listener::new("127.0.0.1:7000");
+    if is_filtered {
+        listener = listener.filter(|| Ok(Scrambler::default()));
+    }
+    let shared = ledger.clone();
+    let server = Server::new().loops(loops).workers(workers).limits(limits);
+    let server =
+        sim.start(server.listen(listener, move || Actor::new(shared.clone(), None))).unwrap();
+    sim.set_buffer_bytes(buffer_bytes);
+    let (clients, buffer) = (Vec::new(), vec![0; 64 * 1024]);
+    let mut run = Run { sim, server, ledger, clients, buffer, is_filtered, is_ending: false };
+    for action in actions.into_iter().chain([Action::CatchUp, Action::Drain, Action::CatchUp]) {
+        trace!("{action:?}");
+        run.act(action);
+        run.write_all();
+        run.assert_no_violation();
+    }
+    run.finish();
+}
+
+impl Run<'_> {
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Connect => self.connect(),
+            Action::Dial(index) => self.dial(index),
+            Action::Cut => self.cut(),
+            Action::FailAccept => self.sim.fail_accepts(1),
+            Action::HoldJobs(is_held) => self.sim.hold_jobs(is_held),
+            Action::Steps(count) => (0..count).for_each(|_| _ = self.sim.step()),
+            Action::Freeze(duration) => self.sim.freeze_for(duration),
+            Action::Settle => self.settle(),
+            Action::CatchUp => self.catch_up(),
+            Action::OutwaitTimeouts => self.outwait_timeouts(),
+            Action::Hog => self.hog(),
+            Action::Drain => {
+                self.is_ending = true;
+                self.for_all(|account| account.will_close("shutdown"));
+                self.server.shutdown();
+            }
+            Action::Stop => {
+                self.is_ending = true;
+                self.for_all(|account| account.disrupt("shutdown"));
+                self.server.stop();
+            }
+            Action::Ask(..) | Action::Read(..) | Action::HalfClose(_) | Action::Leave { .. } => {
+                self.act_as_client(action)
+            }
+            _ => self.act_as_thread(action),
+        }
+    }
+
+    fn act_as_client(&mut self, action: Action) {
+        let (ledger, clients) = (&mut *self.ledger.lock(), &mut self.clients);
+        match action {
+            Action::Ask(who, requests) => {
+                requests.into_iter().for_each(|request| clients[who].ask(ledger, request))
+            }
+            Action::Read(who, most) => clients[who].read(ledger, &mut self.buffer[..most]),
+            Action::HalfClose(who) => clients[who].is_finishing = true,
+            Action::Leave { client, resets } => clients[client].leave(ledger, resets),
+            _ => unreachable!("{action:?} is not a client's"),
+        }
+    }
+
+    fn act_as_thread(&mut self, action: Action) {
+        let (ledger, handle) = (&mut *self.ledger.lock(), self.server.handle());
+        let connection = |account: &Account| account.id.map(|id| handle.connection(id));
+        match action {
+            Action::Send(to, burst) => {
+                ledger.send(THREAD, to, burst, |id, text| handle.connection(id).send(text))
+            }
+            Action::Publish(topic, burst) => {
+                ledger.publish(THREAD, topic, burst, |topic, text| handle.publish(topic, text))
+            }
+            Action::Call(to, effect) => ledger.call(to, |id, duty| {
+                handle.call(id, move |me: &mut Actor, cx| me.run_duty(cx, duty, effect))
+            }),
+            Action::Close(who) => {
+                let account = &mut ledger.accounts[who];
+                connection(account)
+                    .inspect(|_| account.will_close("closed"))
+                    .inspect(ConnHandle::close);
+            }
+            Action::Abort(who) => {
+                let account = &mut ledger.accounts[who];
+                connection(account)
+                    .inspect(|_| account.disrupt("aborted"))
+                    .inspect(ConnHandle::abort);
+            }
+            Action::Post(index) => {
+                let (duty, shared) = (ledger.promise("a task", None), self.ledger.clone());
+                if self.server.loops()[index].post(move |_| shared.lock().keep(duty)).is_err() {
+                    check!(ledger, self.is_ending, "a running loop refused a task");
+                    ledger.keep(duty);
+                }
+            }
+            Action::AnswerTicket(_) if ledger.tickets.is_empty() => {}
+            Action::AnswerTicket(any) => ledger.tickets.swap_remove(any % ledger.tickets.len())(),
+            _ => unreachable!("{action:?} is not a thread's"),
+        }
+    }
+
+    fn for_all(&self, change: impl FnMut(&mut Account)) {
+        self.ledger.lock().accounts.iter_mut().for_each(change);
+    }
+
+    /// One that comes while the server ends may be turned away at any point.
+    fn add_client(&mut self, is_outbound: bool) -> usize {
+        let mut account = Account::default();
+        account.is_outbound = is_outbound;
+        if self.is_ending {
+            account.disrupt("shutdown");
+        }
+        self.ledger.lock().accounts.push(account);
+        self.clients.push(Client::new(self.clients.len(), self.is_filtered));
+        self.clients.len() - 1
+    }
+
+    fn connect(&mut self) {
+        let who = self.add_client(false);
+        if let Ok(peer) = self.sim.connect(self.server.address()) {
+            self.ledger.lock().by_address.insert(peer.address().ip().unwrap(), who);
+            self.clients[who].attach(peer);
+        }
+    }
+
+    fn dial(&mut self, index: usize) {
+        let (who, listener) = (self.add_client(true), self.sim.listen("127.0.0.1:0").unwrap());
+        let port = listener.address().ip().unwrap().port();
+        let mut target = Target::new(format!("localhost:{port}")).timeout(Duration::MAX);
+        if self.is_filtered {
+            target = target.filter(|| Ok(Scrambler::default()));
+        }
+        let actor = Actor::new(self.ledger.clone(), Some(who));
+        _ = self.server.loops()[index].post(|cx| _ = cx.connect(target, actor));
+        self.clients[who].wait_on(listener);
+    }
+
+    fn cut(&mut self) {
+        let port = self.sim.cut_connection().and_then(|ends| ends.1.ip()).map(|peer| peer.port());
+        if let Some(who) =
+            self.clients.iter().position(|client| port.is_some() && client.port() == port)
+        {
+            self.ledger.lock().accounts[who].disrupt("io");
+        }
+    }
+
+    fn write_all(&mut self) {
+        let ledger = &mut *self.ledger.lock();
+        self.clients.iter_mut().for_each(|client| client.write(ledger));
+    }
+
+    /// Clients write and read what they can, and all tickets are answered.
+    fn cooperate(&mut self) {
+        self.write_all();
+        let ledger = &mut *self.ledger.lock();
+        self.clients.iter_mut().for_each(|client| client.read(ledger, &mut self.buffer));
+        ledger.events += ledger.tickets.len();
+        ledger.tickets.drain(..).rev().for_each(|answer| answer());
+    }
+
+    fn settle(&mut self) {
+        self.sim.settle();
+        self.ledger.lock().settled();
+    }
+
+    fn catch_up(&mut self) {
+        self.sim.hold_jobs(false);
+        let mut quiet_rounds = 0;
+        while quiet_rounds < 3 {
+            let before = self.ledger.lock().events;
+            self.sim.advance(LULL * quiet_rounds.min(1));
+            self.cooperate();
+            self.settle();
+            self.assert_no_violation();
+            quiet_rounds = if self.ledger.lock().events == before { quiet_rounds + 1 } else { 0 };
+        }
+        let ledger = &mut *self.ledger.lock();
+        ledger.caught_up();
+        for (who, (client, account)) in self.clients.iter().zip(&ledger.accounts).enumerate() {
+            check!(ledger, account.id.is_some() || account.is_closing, "{who} never opened");
+            let is_over =
+                client.is_finishing || self.is_ending || account.causes.contains("closed");
+            check!(
+                ledger,
+                client.has_ended || !is_over || account.id.is_none(),
+                "{who} got no EOF"
+            );
+        }
+    }
+
+    /// Nobody reads for long, so whoever is full or closing must be closed, unless it is owed a reply.
+    fn outwait_timeouts(&mut self) {
+        self.sim.hold_jobs(false);
+        self.for_all(|account| _ = account.causes.insert("stalled"));
+        if self.is_ending {
+            self.for_all(|account| account.disrupt("shutdown"));
+        }
+        self.sim.advance(Duration::from_secs(150));
+        let ledger = &mut *self.ledger.lock();
+        for (who, account) in ledger.accounts.iter().enumerate() {
+            let is_due =
+                (account.awaits_drain && account.is_live()) || account.causes.contains("closed");
+            let is_kept = is_due && account.closed.is_none() && ledger.tickets.is_empty();
+            check!(ledger, !is_kept, "{who} outlives its deadlines");
+        }
+    }
+
+    /// A task and a timer that renew themselves on every loop must not starve a new client.
+    fn hog(&mut self) {
+        fn spin(cx: &mut LoopContext, is_over: Arc<AtomicBool>, by_timer: bool) {
+            match is_over.load(Relaxed) {
+                true => {}
+                false if by_timer => _ = cx.after(Duration::ZERO, |cx| spin(cx, is_over, true)),
+                false => _ = cx.handle().post(|cx| spin(cx, is_over, false)),
+            }
+        }
+        if self.is_ending {
+            return;
+        }
+        self.sim.fail_accepts(0);
+        self.sim.advance(LULL);
+        let is_over = Arc::new(AtomicBool::new(false));
+        for (handle, by_timer) in
+            self.server.loops().iter().flat_map(|at| [(at, true), (at, false)])
+        {
+            let is_over = is_over.clone();
+            handle.post(move |cx| spin(cx, is_over, by_timer)).unwrap();
+        }
+        // The program does not know of this client, so it is taken off the lists again.
+        let who = self.clients.len();
+        self.connect();
+        self.act_as_client(Action::Ask(who, vec![Request::Reply(10)]));
+        self.clients[who].is_finishing = true;
+        self.write_all();
+        let is_served = |_| self.sim.step() && self.ledger.lock().accounts[who].closed.is_some();
+        assert!((0..50_000).any(is_served), "a busy task or timer starves a client");
+        is_over.store(true, Relaxed);
+        self.ledger.lock().accounts.pop();
+        self.clients.pop();
+    }
+
+    fn finish(mut self) {
+        self.sim.advance(Duration::from_secs(1));
+        assert!(self.server.is_finished(), "the drain does not end");
+        self.catch_up();
+        self.assert_no_violation();
+        assert_eq!(self.sim.open_sockets(), 0, "sockets leak");
+        let ledger = self.ledger.lock();
+        for (who, account) in ledger.accounts.iter().enumerate() {
+            assert_eq!(account.id.is_some(), account.closed.is_some(), "{who} got no close");
+        }
+    }
+
+    #[track_caller]
+    fn assert_no_violation(&self) {
+        let violations = self.ledger.lock().violations.join("\n");
+        assert!(violations.is_empty(), "{violations}");
+    }
+}
