@@ -10,9 +10,7 @@ use std::time::Instant;
 
 use bench_common::Random;
 use bench_common::slices::{Tally, serve};
-use bench_common::work::{
-    JOBS_IN_FLIGHT, POST_BATCH, SHORT_DELAY, TIMERS, long_delay, shift_phase,
-};
+use bench_common::work::{JOBS_IN_FLIGHT, POST_BATCH, SHORT_DELAY, TIMERS, long_delay};
 use spheromak::codec::Raw;
 use spheromak::{
     ConnId, Context, EventLoop, EventLoopThread, Handler, LoopContext, Server, Settings,
@@ -119,19 +117,18 @@ fn timers() -> io::Result<()> {
 }
 
 fn lateness(end: Instant) -> io::Result<Tally> {
-    let mut event_loop = EventLoop::new((Tally::default(), Random::default()))?;
+    let mut event_loop = EventLoop::new(Tally::default())?;
     next_timer(&mut event_loop.context(), end);
-    Ok(event_loop.run()?.0)
+    event_loop.run()
 }
 
-fn next_timer(cx: &mut LoopContext<(Tally, Random)>, end: Instant) {
+fn next_timer(cx: &mut LoopContext<Tally>, end: Instant) {
     if Instant::now() >= end {
         return cx.stop();
     }
-    shift_phase(&mut cx.state().1);
     let due = Instant::now() + SHORT_DELAY;
     cx.at(due, move |cx| {
-        let tally = &mut cx.state().0;
+        let tally = cx.state();
         tally.latencies.push(due.elapsed());
         tally.operations += 1;
         next_timer(cx, end);
