@@ -14,6 +14,7 @@ mod pipe;
 pub mod poller;
 pub mod process;
 mod readiness;
+mod rota;
 pub mod socket;
 mod transmit;
 #[cfg(target_os = "linux")]

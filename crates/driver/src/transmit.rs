@@ -29,11 +29,16 @@ const MORE: SendFlags = SendFlags::empty();
 #[inline]
 pub(crate) fn transmit(socket: BorrowedFd<'_>, batch: &mut Outgoing) -> io::Result<usize> {
     let count = match batch.contiguous() {
-        Some(bytes) => rustix::net::send(socket, &bytes[..bytes.len().min(SEND_BYTES)], QUIET)?,
+        Some(bytes) => transmit_bytes(socket, bytes)?,
         None => transmit_pieces(socket, batch)?,
     };
     batch.advance(count);
     Ok(count)
+}
+
+#[inline]
+pub(crate) fn transmit_bytes(socket: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
+    Ok(rustix::net::send(socket, &bytes[..bytes.len().min(SEND_BYTES)], QUIET)?)
 }
 
 fn transmit_pieces(socket: BorrowedFd<'_>, batch: &Outgoing) -> io::Result<usize> {

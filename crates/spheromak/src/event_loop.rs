@@ -13,6 +13,7 @@ use crate::timers::nanos;
 use crate::{LoopContext, LoopHandle, Reactor, Settings};
 
 const TASKS_PER_TURN: usize = 4096;
+const BURST_TASKS: usize = 4;
 
 /// An event loop with the state `S`, on the thread that made it.
 ///
@@ -210,9 +211,9 @@ impl Turner {
 
     fn run_tasks(&mut self, state: &mut dyn Any, mut budget: usize) {
         if self.has_tasks && self.tasks.is_empty() {
-            self.has_tasks = false;
             self.tasks.shrink_to(1024);
-            self.reactor.port().tasks.take(&mut self.tasks);
+            // In the middle of a burst, one more look is cheaper than having its poster wake the loop.
+            self.has_tasks = self.reactor.port().tasks.take(&mut self.tasks) >= BURST_TASKS;
         }
         while let Some(run) = self.tasks.front_mut()
             && !run.run(&mut self.reactor, state, &mut budget)

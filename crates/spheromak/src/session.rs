@@ -92,7 +92,7 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
                 match if is_last { self.codec.decode_last(rest) } else { self.codec.decode(rest) }?
                 {
                     Decoded::Frame(frame, length) => {
-                        cx.note_request(length);
+                        cx.note_request(length, used + length == all);
                         self.handler.on_message(&mut cx, frame)?;
                         length
                     }

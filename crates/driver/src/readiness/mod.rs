@@ -11,6 +11,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use crate::driver::RECEIVE_BYTES;
+use crate::rota::Rota;
 use crate::wakeup::{Alarm, Bell};
 use crate::{
     Address, Driver, Event, Interest, Lent, Outgoing, Poller, Ready, Sent, SocketOptions, Stream,
@@ -19,7 +20,8 @@ use crate::{
 use sources::Source;
 use streams::Slot;
 
-// A token is a stream's slot, a source's id with this bit, or one of the two values below.
+// A token is a stream's slot, a slot or a source's id with one of these bits, or one of the last two values.
+const RESTED: u64 = 1 << 32;
 const SOURCE: u64 = 1 << 56;
 const BELL: u64 = 1 << 57;
 const ALARM: u64 = BELL + 1;
@@ -36,6 +38,7 @@ pub(crate) struct Readiness {
     cursor: usize,
     /// Edge-triggered streams that may hold more input. Each gets one read a turn.
     undrained: Vec<u32>,
+    rota: Rota,
     /// Reported after the batch, so that nothing in the batch can concern a reused slot.
     deferred: VecDeque<Event>,
     buffer: Vec<u8>,
@@ -59,6 +62,7 @@ impl Readiness {
             batch: Vec::new(),
             cursor: 0,
             undrained: Vec::new(),
+            rota: Rota::default(),
             deferred: VecDeque::new(),
             buffer: Vec::with_capacity(RECEIVE_BYTES),
             bell,
@@ -108,7 +112,7 @@ impl Driver for Readiness {
     }
 
     fn wait(&mut self, wait: Wait) -> io::Result<()> {
-        let is_idle = self.undrained.is_empty() && self.deferred.is_empty();
+        let is_idle = self.undrained.is_empty() && self.rota.is_empty() && self.deferred.is_empty();
         let timeout = if is_idle { self.alarm.timeout(wait)? } else { Some(Duration::ZERO) };
         self.batch.clear();
         self.cursor = 0;
@@ -116,6 +120,8 @@ impl Driver for Readiness {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
             _ => self.add_undrained(),
         }
+        let rested = self.rota.next_turn(self.batch.len());
+        self.batch.extend(rested.map(|slot| (RESTED + u64::from(slot), Ready::READ)));
         Ok(())
     }
 
@@ -123,7 +129,8 @@ impl Driver for Readiness {
         while let Some(&(token, ready)) = self.batch.get(self.cursor) {
             self.cursor += 1;
             let event = match token {
-                ..SOURCE => self.stream_ready(token as u32, ready),
+                ..RESTED => self.stream_ready(token as u32, ready),
+                RESTED..SOURCE => self.stream_rested(token as u32),
                 SOURCE..BELL => self.source_ready(token - SOURCE, ready),
                 BELL => {
                     self.bell.silence();

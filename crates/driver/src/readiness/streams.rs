@@ -22,6 +22,8 @@ bitflags::bitflags! {
         const ENDED = 8;
         /// It is in the `undrained` list.
         const UNDRAINED = 16;
+        /// It is in the rota.
+        const RESTING = 64;
         const SPLICING = 128;
     }
 }
@@ -68,7 +70,7 @@ impl Readiness {
         let is_writable = wanted.contains(Interest::WRITE) && !(useful - Ready::READ).is_empty();
         let is_readable = wanted.contains(Interest::READ)
             && !(useful - Ready::WRITE).is_empty()
-            && !stream.state.contains(State::UNDRAINED);
+            && !stream.state.intersects(State::UNDRAINED | State::RESTING);
         if !is_writable {
             return if is_readable { self.read(slot) } else { None };
         }
@@ -83,6 +85,13 @@ impl Readiness {
             self.repeat(Ready::READ);
         }
         event
+    }
+
+    pub(super) fn stream_rested(&mut self, slot: u32) -> Option<Event> {
+        let state = &mut self.streams[slot as usize].state;
+        let may_read = state.contains(State::RESTING | State::READING);
+        state.remove(State::RESTING);
+        if may_read { self.read(slot) } else { None }
     }
 
     fn read(&mut self, slot: u32) -> Option<Event> {
@@ -101,6 +110,11 @@ impl Readiness {
         };
         let end = match result {
             Ok((0, _)) => Ok(()),
+            Ok((RECEIVE_BYTES.., _)) => {
+                stream.state.insert(State::RESTING);
+                self.rota.push(slot);
+                return Some(Event::Received(slot, Lent::from(mem::take(&mut self.buffer))));
+            }
             Ok(_) => {
                 // Not even a short read proves that no FIN or further data is waiting.
                 self.read_again(slot);

@@ -14,6 +14,7 @@ use std::task::Waker;
 
 use io_uring::{opcode, types::Fd};
 
+use crate::rota::Rota;
 use crate::wakeup::{Alarm, Bell};
 use crate::{
     Address, Driver, Event, Lent, Outgoing, Sent, SocketOptions, Stream, Trigger, Wait, Watch,
@@ -32,6 +33,9 @@ pub(crate) struct Uring {
     sources: HashMap<u64, Source>,
     /// Streams whose receive found no buffer. Asking again at once would spin.
     starved: VecDeque<u32>,
+    rota: Rota,
+    /// Completions since the last wait.
+    completions: usize,
     /// Reported after the completions.
     deferred: VecDeque<Event>,
     bell: Arc<Bell>,
@@ -49,6 +53,8 @@ impl Uring {
             streams: Vec::new(),
             sources: HashMap::new(),
             starved: VecDeque::new(),
+            rota: Rota::default(),
+            completions: 0,
             deferred: VecDeque::new(),
             bell,
             alarm,
@@ -102,13 +108,15 @@ impl Driver for Uring {
         if !self.starved.is_empty() {
             self.feed_starved();
         }
-        let is_idle = self.starved.is_empty() && self.deferred.is_empty();
+        self.wake_rested();
+        let is_idle = self.starved.is_empty() && self.rota.is_empty() && self.deferred.is_empty();
         let sleep = is_idle && self.alarm.timeout(wait)?.is_none();
         self.ring.enter(sleep)
     }
 
     fn next_event(&mut self) -> Option<Event> {
         while let Some(completion) = self.ring.pop() {
+            self.completions += 1;
             if let Some(event) = self.complete(completion) {
                 return Some(event);
             }

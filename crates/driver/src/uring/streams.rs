@@ -24,7 +24,8 @@ bitflags::bitflags! {
         const ENDED = 1 << 2;
         /// Its last receive filled the buffer.
         const BULK = 1 << 3;
-        const STARVED = 1 << 4;
+        /// It is among the starved, or in the rota.
+        const WAITING = 1 << 4;
         const RELEASING = 1 << 5;
         // The requests that the kernel holds.
         const RECEIVE = 1 << 6;
@@ -90,7 +91,7 @@ impl Uring {
     /// Starts a receive, if one is wanted and none is under way.
     fn receive(&mut self, slot: u32) {
         let stream = &mut self.streams[slot as usize];
-        let held = State::RECEIVE | State::ENDED | State::STARVED | State::RELEASING;
+        let held = State::RECEIVE | State::ENDED | State::WAITING | State::RELEASING;
         if stream.state.intersection(held | State::READING).bits() != State::READING.bits() {
             return;
         }
@@ -144,7 +145,7 @@ impl Uring {
                 match error {
                     libc::ECANCELED | libc::EINTR | libc::EAGAIN => None,
                     libc::ENOBUFS => {
-                        state.insert(State::STARVED);
+                        state.insert(State::WAITING);
                         self.starved.push_back(slot);
                         None
                     }
@@ -160,6 +161,10 @@ impl Uring {
         };
         if completion.is_last() {
             state.remove(State::RECEIVE | State::RECEIVE_CANCELLED);
+            if is_bulk {
+                state.insert(State::WAITING);
+                self.rota.push(slot);
+            }
             self.receive(slot);
             self.finish_release(slot);
         } else {
@@ -175,9 +180,23 @@ impl Uring {
             let Some(slot) = self.starved.pop_front() else {
                 break;
             };
-            self.streams[slot as usize].state.remove(State::STARVED);
-            self.receive(slot);
+            self.end_waiting(slot);
         }
+    }
+
+    #[inline]
+    pub(super) fn wake_rested(&mut self) {
+        let completions = mem::take(&mut self.completions);
+        if !self.rota.is_empty() {
+            let mut rota = mem::take(&mut self.rota);
+            rota.next_turn(completions).for_each(|slot| self.end_waiting(slot));
+            self.rota = rota;
+        }
+    }
+
+    fn end_waiting(&mut self, slot: u32) {
+        self.streams[slot as usize].state.remove(State::WAITING);
+        self.receive(slot);
     }
 
     #[inline]

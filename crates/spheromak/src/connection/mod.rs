@@ -32,7 +32,7 @@ pub(crate) use replies::Answer;
 pub(crate) use table::{Connections, Flags};
 use table::{Extra, Slot};
 
-use crate::codec::{Encoder, Message};
+use crate::codec::{Codec, Encoder, Message, Raw};
 use crate::proxy_protocol::Header;
 use crate::{CloseReason, ConnHandle, ConnId, Reactor};
 
@@ -71,6 +71,11 @@ impl Connection<'_> {
     pub fn send_as(&mut self, kind: u8, payload: impl AsRef<[u8]>) {
         let message = Message { kind, ..Message::new(payload.as_ref()) };
         let encoder = self.reactor.connections[self.slot].encoder;
+        if message.payload.len() >= output::DIRECT_BYTES
+            && std::ptr::fn_addr_eq(encoder, Raw::encode as Encoder)
+        {
+            return self.write(message.payload);
+        }
         if let Err(error) =
             self.reactor.write(self.slot, |output| output::encode(encoder, message, output))
         {
@@ -81,7 +86,11 @@ impl Connection<'_> {
     /// Queues bytes as they are.
     #[inline]
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
-        self.write_with(|out| out.extend_from_slice(bytes.as_ref()));
+        let mut bytes = bytes.as_ref();
+        if bytes.len() >= output::DIRECT_BYTES {
+            bytes = self.reactor.send_directly(self.slot, bytes);
+        }
+        self.write_with(|out| out.extend_from_slice(bytes));
     }
 
     /// Lets `encode` append to the output buffer in place. Leave alone what is already in it.
@@ -196,8 +205,9 @@ impl Connection<'_> {
     }
 
     #[inline]
-    pub(crate) fn note_request(&mut self, length: usize) {
+    pub(crate) fn note_request(&mut self, length: usize, is_last: bool) {
         self.reactor.connections.request_bytes = length;
+        self.reactor.connections.is_last_request = is_last;
     }
 
     pub(crate) fn end_input(&mut self) {

@@ -18,6 +18,9 @@ const SPECIAL: Flags = Flags::ORDERED.union(Flags::FINISHING).union(Flags::SUBSC
 /// With one of these, it takes no output from elsewhere.
 const NO_FOREIGN: Flags = Flags::FINISHING.union(Flags::OWES_CLOSE);
 
+/// From this size on, a copy into the queue costs a share of the system call that shows.
+pub(super) const DIRECT_BYTES: usize = 4096;
+
 type SentCallback = Box<dyn FnOnce(Scope<'_>, io::Result<()>) + Send>;
 
 /// Callbacks that wait for a point in the output to be sent.
@@ -56,6 +59,32 @@ impl Reactor {
         let result = write(self.begin_own_write(slot));
         self.end_write(slot, true);
         result
+    }
+
+    /// Spares a large reply its copy if it would be the whole batch anyway. Returns what is left to queue.
+    pub(super) fn send_directly<'a>(&mut self, slot: u32, bytes: &'a [u8]) -> &'a [u8] {
+        if self.has(slot, SPECIAL | Flags::NO_IO | Flags::FILTERED | Flags::STAMPED)
+            || self.connections[slot].unsent() > 0
+            || !std::mem::take(&mut self.connections.is_last_request)
+        {
+            return bytes;
+        }
+        let count = self.driver.send_now(slot, bytes).unwrap_or_else(|error| {
+            self.fail(slot, error);
+            0
+        });
+        self.counters().writes.add(usize::from(count > 0));
+        self.note_sent(slot, count);
+        &bytes[count..]
+    }
+
+    #[inline]
+    fn note_sent(&mut self, slot: u32, count: usize) {
+        if count > 0 {
+            let connection = &mut self.connections[slot];
+            (connection.idle_sweeps, connection.stalled_sweeps) = (0, 0);
+            self.counters().sent_bytes.add(count);
+        }
     }
 
     fn begin_own_write(&mut self, slot: u32) -> &mut Outgoing {
@@ -260,12 +289,8 @@ impl Reactor {
 
     #[inline]
     pub(crate) fn sent(&mut self, slot: u32, Sent { batch, result }: Sent) {
-        let connection = &mut self.connections[slot];
-        connection.in_flight = 0;
-        if let Ok(count @ 1..) = result {
-            (connection.idle_sweeps, connection.stalled_sweeps) = (0, 0);
-            self.counters().sent_bytes.add(count);
-        }
+        self.connections[slot].in_flight = 0;
+        self.note_sent(slot, *result.as_ref().unwrap_or(&0));
         self.take_back(slot, batch);
         if self.has(slot, Flags::STAMPED) {
             self.stamp_write(slot);

@@ -230,6 +230,8 @@ pub(crate) struct Connections {
     pub(super) length_before: usize,
     /// The size of the frame being handled.
     pub(super) request_bytes: usize,
+    /// No input follows that frame, and no reply to it has been sent directly.
+    pub(super) is_last_request: bool,
     /// Numbers reply places, marks and timers.
     pub(super) serial: u32,
     pub(super) is_idle_sweep_set: bool,

@@ -71,11 +71,11 @@ impl TaskQueue {
         Ok(())
     }
 
-    /// Moves all tasks into `empty`.
-    pub(crate) fn take(&self, empty: &mut Tasks) {
+    /// Moves all tasks into `empty`, and returns their number.
+    pub(crate) fn take(&self, empty: &mut Tasks) -> usize {
         let mut queued = lock(&self.0);
-        queued.count = 0;
         mem::swap(&mut queued.runs, empty);
+        mem::take(&mut queued.count)
     }
 
     pub(crate) fn len(&self) -> usize {
