@@ -150,7 +150,11 @@ impl Outgoing {
     /// The whole queue, if it is one buffer.
     #[inline]
     pub(crate) fn contiguous(&self) -> Option<&[u8]> {
-        self.chunks.is_empty().then_some(&self.tail)
+        match self.chunks.front() {
+            None => Some(&self.tail),
+            Some(Chunk::Shared(bytes)) if bytes.len() == self.len() => Some(bytes),
+            Some(_) => None,
+        }
     }
 
     /// Drops `count` bytes from the front.
