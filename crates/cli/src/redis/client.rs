@@ -60,7 +60,7 @@ impl Client {
         self.reply(connection, |out| _ = out.error(&*refusal.0));
     }
 
-    #[inline]
+    #[inline(always)]
     fn choose(&self, command: &Command<'_>) -> Result<Run, Refusal> {
         let spec = table::look_up(command)?;
         match (self.subscription_bytes, self.protocol) {
@@ -74,7 +74,7 @@ impl Client {
         cx: &mut Context<Self>,
         lane: Arc<Lane>,
         run: StoreFn,
-        command: &Command<'_>,
+        command: Command<'_>,
     ) {
         let (command, protocol) = (command.to_owned_command(), self.protocol);
         let job = move || {
@@ -102,7 +102,7 @@ impl Client {
         &mut self,
         connection: &mut Connection<'_>,
         run: ClientFn,
-        command: &Command<'_>,
+        command: Command<'_>,
     ) {
         if let Err(refusal) = run(self, connection, command.arguments()) {
             self.refuse(connection, &refusal);
@@ -111,14 +111,14 @@ impl Client {
 
     /// Holds this command and all behind it until the pool has run those before it. Otherwise a
     /// subscriber could hear of a `PUBLISH` before the `SET` that it announces.
-    fn run_behind_pool(cx: &mut Context<Self>, run: ClientFn, command: &Command<'_>) {
+    fn run_behind_pool(cx: &mut Context<Self>, run: ClientFn, command: Command<'_>) {
         let command = command.to_owned_command();
         cx.pause();
         cx.offload(
             || (),
             move |me, cx, ()| {
                 cx.resume();
-                me.run_on_loop(cx, run, &command.as_command());
+                me.run_on_loop(cx, run, command.as_command());
             },
         );
     }
@@ -134,10 +134,10 @@ impl Handler for Client {
                 self.reply(cx, |out| answer(run, &self.store, command.arguments(), out));
             }
             (Ok(Run::Anywhere(run)), Some(lane)) => {
-                self.run_on_pool(cx, lane.clone(), run, &command)
+                self.run_on_pool(cx, lane.clone(), run, command)
             }
-            (Ok(Run::OnLoop(run)), _) if self.running == 0 => self.run_on_loop(cx, run, &command),
-            (Ok(Run::OnLoop(run)), _) => Self::run_behind_pool(cx, run, &command),
+            (Ok(Run::OnLoop(run)), _) if self.running == 0 => self.run_on_loop(cx, run, command),
+            (Ok(Run::OnLoop(run)), _) => Self::run_behind_pool(cx, run, command),
             (Err(refusal), _) => self.refuse(cx, &refusal),
         }
         Ok(())

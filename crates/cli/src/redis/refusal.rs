@@ -23,11 +23,13 @@ impl Refusal {
         Self(Cow::Borrowed(text))
     }
 
+    #[cold]
     pub fn arity(name: &str) -> Self {
         format!("ERR wrong number of arguments for '{name}' command").into()
     }
 
-    pub fn unknown_command(command: &Command<'_>) -> Self {
+    #[cold]
+    pub fn unknown_command(command: Command<'_>) -> Self {
         let mut text = format!("ERR unknown command '{}'", quote(command.name()));
         let mut shown = String::new();
         for argument in command.arguments() {

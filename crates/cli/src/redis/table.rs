@@ -96,16 +96,16 @@ const fn fold(name: &[u8]) -> u128 {
     folded
 }
 
-#[inline]
+#[inline(always)]
 pub fn named(name: &[u8]) -> Option<&'static Spec> {
     let folded = fold(name);
     COMMANDS.iter().find(|spec| spec.folded == folded)
 }
 
 /// Finds the command, and checks its number of words.
-#[inline]
+#[inline(always)]
 pub fn look_up(command: &Command<'_>) -> Result<&'static Spec, Refusal> {
-    let spec = named(command.name()).ok_or_else(|| Refusal::unknown_command(command))?;
+    let spec = named(command.name()).ok_or_else(|| Refusal::unknown_command(command.clone()))?;
     let (words, wanted) = (1 + command.arguments().len(), spec.arity.unsigned_abs().into());
     match words == wanted || (spec.arity < 0 && words > wanted) {
         true => Ok(spec),
@@ -114,7 +114,7 @@ pub fn look_up(command: &Command<'_>) -> Result<&'static Spec, Refusal> {
 }
 
 /// The next argument, which [`look_up`] has found to be there.
-#[inline]
+#[inline(always)]
 pub fn required<'a>(arguments: &mut Arguments<'a>) -> &'a [u8] {
     arguments.next().unwrap_or_default()
 }

@@ -13,7 +13,7 @@ pub struct Command<'a> {
 
 impl<'a> Command<'a> {
     /// `words` must be `count` well-formed bulk strings.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(words: &'a [u8], count: usize) -> Self {
         let mut arguments = Arguments { words, count };
         let name = arguments.next().unwrap_or_default();
@@ -90,7 +90,7 @@ impl<'a> Arguments<'a> {
 impl<'a> Iterator for Arguments<'a> {
     type Item = &'a [u8];
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<&'a [u8]> {
         self.count = self.count.checked_sub(1)?;
         let Header::Whole(length, start) = Header::read(self.words) else {

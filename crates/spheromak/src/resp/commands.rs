@@ -32,27 +32,33 @@ impl Commands {
         Self { limit, checked: (0, 0), inline: None }
     }
 
-    #[inline]
-    fn array<'a>(&mut self, input: &'a [u8]) -> Result<Decoded<Command<'a>>> {
+    #[inline(always)]
+    fn array<'a>(&mut self, input: &'a [u8]) -> Result<Option<Words<'a>>> {
         let (count, start) = match Header::read(input) {
-            Header::Whole(..=0, size) => return Ok(Decoded::Skip(size)),
-            Header::Whole(count, size) if count as u64 <= (self.limit / SMALLEST_WORD) as u64 => {
-                (count as usize, size)
+            Header::Whole(count, size) if count <= (self.limit / SMALLEST_WORD) as i64 => {
+                (count.max(0) as usize, size)
             }
-            Header::Partial => return Ok(Decoded::Incomplete),
+            Header::Partial => return Ok(None),
             _ => return Err(malformed("invalid multibulk length")),
         };
         let (checked_bytes, checked_words) = std::mem::take(&mut self.checked);
-        let mut end = start + checked_bytes;
+        let mut used = start + checked_bytes;
         for index in checked_words..count {
-            let Some(size) = word_size(&input[end..], self.limit.saturating_sub(end))? else {
-                self.checked = (end - start, index);
-                return Ok(Decoded::Incomplete);
+            let Some(size) = word_size(&input[used..], self.limit.saturating_sub(used))? else {
+                self.checked = (used - start, index);
+                return Ok(None);
             };
-            end += size;
+            used += size;
         }
-        Ok(Decoded::Frame(Command::new(&input[start..end], count), end))
+        Ok(Some(Words { bytes: &input[start..used], count, used }))
     }
+}
+
+/// The bulk strings of a whole command, and how much input it took.
+pub(super) struct Words<'a> {
+    pub(super) bytes: &'a [u8],
+    pub(super) count: usize,
+    pub(super) used: usize,
 }
 
 /// The size of the bulk string that `input` starts with, once it is whole. It must fit in `room`.
@@ -90,12 +96,19 @@ impl Codec for Commands {
 
     const READS_AHEAD: bool = true;
 
-    #[inline]
+    // Inlined down to the last word, so that a command stays in registers. Copying one through
+    // memory stalls the processor for longer than parsing it takes.
+    #[inline(always)]
     fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<Command<'a>>> {
-        match input.first() {
-            Some(b'*') => self.array(input),
-            _ => self.inline.get_or_insert_default().decode(input),
-        }
+        let words = match input.first() {
+            Some(b'*') => self.array(input)?,
+            _ => self.inline.get_or_insert_default().decode(input)?,
+        };
+        Ok(match words {
+            None => Decoded::Incomplete,
+            Some(Words { count: 0, used, .. }) => Decoded::Skip(used),
+            Some(Words { bytes, count, used }) => Decoded::Frame(Command::new(bytes, count), used),
+        })
     }
 
     fn encode(message: Message<'_>, out: &mut Vec<u8>) -> Result<()> {

@@ -1,8 +1,8 @@
 //! Inline commands: a line of words, with Redis's quoting.
 
+use super::commands::Words;
 use super::{Command, LINE_LIMIT, Protocol, Writer, malformed};
 use crate::Result;
-use crate::codec::Decoded;
 
 /// The most scratch space that a connection keeps from one line to the next.
 const KEPT_CAPACITY: usize = 4096;
@@ -15,7 +15,7 @@ pub(super) struct Inline {
 }
 
 impl Inline {
-    pub(super) fn decode(&mut self, input: &mut [u8]) -> Result<Decoded<Command<'_>>> {
+    pub(super) fn decode(&mut self, input: &mut [u8]) -> Result<Option<Words<'_>>> {
         let found = memchr::memchr(b'\n', &input[self.searched..]);
         let end = found.map_or(input.len(), |at| self.searched + at);
         if end - usize::from(input[..end].ends_with(b"\r")) > LINE_LIMIT {
@@ -23,18 +23,15 @@ impl Inline {
         }
         if found.is_none() {
             self.searched = end;
-            return Ok(Decoded::Incomplete);
+            return Ok(None);
         }
         self.searched = 0;
         let count = self.split(&mut input[..end])?;
-        if count == 0 {
-            return Ok(Decoded::Skip(end + 1));
-        }
         let command = Command::new(&self.words, count);
         if command.is("POST") || command.is("Host:") {
             return Err(malformed("this is an HTTP request"));
         }
-        Ok(Decoded::Frame(command, end + 1))
+        Ok(Some(Words { bytes: &self.words, count, used: end + 1 }))
     }
 
     /// Fills `words`, and counts them.

@@ -46,6 +46,7 @@ impl Header {
         }
     }
 
+    #[inline(never)]
     fn read_any(input: &[u8]) -> Self {
         const LONGEST: usize = "-9223372036854775808".len();
         let text = input.get(1..).unwrap_or_default();

@@ -49,7 +49,7 @@ impl<'a> Writer<'a> {
     }
 
     /// A status such as `OK`. CR and LF become spaces.
-    #[inline]
+    #[inline(always)]
     pub fn simple(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
         self.line(b'+', text.as_ref())
     }
@@ -180,12 +180,13 @@ impl<'a> Writer<'a> {
         let on_one_line = |&byte| {
             if byte == b'\r' || byte == b'\n' { b' ' } else { byte }
         };
+        self.out.reserve(text.len() + 3);
         self.out.push(kind);
         self.out.extend(text.iter().map(on_one_line));
         self.raw(b"\r\n")
     }
 
-    #[inline]
+    #[inline(always)]
     fn number(&mut self, kind: u8, value: i64) -> &mut Self {
         let digit = |value: i64| b'0' + value as u8;
         match value {

@@ -207,6 +207,7 @@ impl Store {
         self.used.fetch_sub(bytes, Relaxed);
     }
 
+    #[inline(always)]
     fn key<'k>(&self, bytes: &'k [u8]) -> Key<'k> {
         let mut hasher = self.hasher.build_hasher();
         hasher.write(bytes);
@@ -219,6 +220,7 @@ impl Store {
         shard.unwrap_or_else(PoisonError::into_inner)
     }
 
+    #[inline(always)]
     fn lock_key<'k>(&self, key: &'k [u8]) -> (Key<'k>, MutexGuard<'_, Shard>) {
         let key = self.key(key);
         (key, self.lock(shard_index(key)))

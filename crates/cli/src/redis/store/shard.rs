@@ -83,10 +83,12 @@ impl Shard {
     }
 
     /// Also finds a key that has expired and is not yet swept.
+    #[inline(always)]
     pub fn stored(&self, key: Key<'_>) -> Option<&Entry> {
         self.entries.find(key.hash, |entry| entry.has(key))
     }
 
+    #[inline(always)]
     pub fn live(&self, key: Key<'_>) -> Option<&Entry> {
         self.stored(key).filter(|entry| entry.is_live())
     }
