@@ -82,6 +82,11 @@ pub trait Driver {
         }
     }
 
+    /// From now on sends pieces of at least `least_bytes` without a copy, where the system can.
+    fn use_zero_copy(&mut self, least_bytes: usize) {
+        _ = least_bytes;
+    }
+
     /// Stops all work on a stream. Its last input and its batch arrive, then [`Event::Released`].
     fn release(&mut self, slot: u32);
 
@@ -174,6 +179,8 @@ pub struct Watch {
 /// Received bytes in a buffer that goes back to the driver.
 pub struct Lent {
     pub(crate) buffer: Vec<u8>,
+    /// Its place in io_uring's pool.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub(crate) id: u16,
 }
 

@@ -20,6 +20,7 @@ mod transmit;
 #[cfg(target_os = "linux")]
 mod uring;
 mod wakeup;
+mod zero_copy;
 
 pub use backend::{Backend, ParseBackendError};
 pub use driver::{Driver, Event, Lent, Sent, Wait, Watch};
@@ -29,3 +30,4 @@ pub use pipe::{Pipe, Spliced};
 pub use poller::{Interest, Poller, Ready, Trigger};
 pub use socket::{Address, Stream};
 pub use socket2::Socket;
+pub use zero_copy::Lender;

@@ -157,6 +157,22 @@ impl Outgoing {
         }
     }
 
+    /// Up to `most` bytes of the first piece, if that has `least` in memory. They stay in place and
+    /// unchanged for as long as they are held.
+    pub(crate) fn share_front(&mut self, least: usize, most: usize) -> Option<Bytes> {
+        if self.chunks.is_empty() && self.tail.len() >= least {
+            self.seal();
+        }
+        let front = self.chunks.front_mut().filter(|front| front.len() >= least)?;
+        if let Chunk::Owned(bytes, start) = front {
+            *front = Chunk::Shared(Bytes::from(mem::take(bytes)).slice(*start..));
+        }
+        match front {
+            Chunk::Shared(bytes) => Some(bytes.slice(..bytes.len().min(most))),
+            _ => None,
+        }
+    }
+
     /// Drops `count` bytes from the front.
     #[inline]
     pub fn advance(&mut self, count: usize) {

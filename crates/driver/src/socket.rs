@@ -10,7 +10,7 @@ use std::{fmt, fs, io, thread};
 
 use socket2::{SockAddr, SockRef, Socket, Type};
 
-use crate::SocketOptions;
+use crate::{Lender, SocketOptions};
 
 /// Where a socket listens or connects.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +56,8 @@ pub enum Stream {
     Tcp(OwnedFd),
     /// A Unix socket.
     Unix(OwnedFd),
+    /// A TCP socket that has sent without a copy.
+    Lending(Box<Lender>),
     /// One that only a simulating driver understands.
     Virtual(Box<dyn VirtualStream>),
 }
@@ -73,6 +75,7 @@ impl Stream {
     pub fn peer_addr(&self) -> Option<SocketAddr> {
         match self {
             Self::Tcp(socket) => peer_addr(socket.as_fd()),
+            Self::Lending(lender) => peer_addr(lender.socket().as_fd()),
             Self::Unix(_) => None,
             Self::Virtual(stream) => stream.peer_addr(),
         }
@@ -81,7 +84,9 @@ impl Stream {
     /// Closes with a reset, so that the peer cannot take a cut stream for a whole one.
     pub fn reset(self) {
         match self {
-            Self::Tcp(socket) => _ = SockRef::from(&socket).set_linger(Some(Duration::ZERO)),
+            Self::Tcp(_) | Self::Lending(_) => {
+                _ = self.socket().map(|socket| socket.set_linger(Some(Duration::ZERO)))
+            }
             Self::Unix(_) => {}
             Self::Virtual(stream) => stream.reset(),
         }
@@ -91,6 +96,7 @@ impl Stream {
     pub fn socket(&self) -> Option<SockRef<'_>> {
         match self {
             Self::Tcp(socket) | Self::Unix(socket) => Some(socket.into()),
+            Self::Lending(lender) => Some(lender.socket().into()),
             Self::Virtual(_) => None,
         }
     }
@@ -102,6 +108,7 @@ impl Stream {
     pub(crate) fn into_parts(self) -> (OwnedFd, bool) {
         match self {
             Self::Tcp(socket) => (socket, false),
+            Self::Lending(lender) => (lender.into_socket(), false),
             Self::Unix(socket) => (socket, true),
             Self::Virtual(_) => panic!("a simulated stream was given to a real back end"),
         }

@@ -50,8 +50,11 @@ pub struct Reactor {
 }
 
 impl Reactor {
-    pub(crate) fn new(driver: Box<dyn Driver>, group: Arc<Group>, index: usize) -> Self {
+    pub(crate) fn new(mut driver: Box<dyn Driver>, group: Arc<Group>, index: usize) -> Self {
         group.ports[index].waker.get_or_init(|| driver.waker());
+        if let Some(least_bytes) = group.settings.zero_copy_bytes {
+            driver.use_zero_copy(least_bytes.max(1));
+        }
         Self {
             turn_started: driver.now(),
             random: fastrand::Rng::with_seed(driver.seed()),

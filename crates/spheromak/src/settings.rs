@@ -20,6 +20,9 @@ pub struct Settings {
     /// How long a loop keeps polling after its last event before it sleeps. This trades CPU for
     /// latency. The default is zero.
     pub busy_poll: Duration,
+    /// On Linux, TCP output of at least this many bytes in one piece is sent from where it lies, and
+    /// kept until the kernel is done with it. Loopback copies anyway. By default all is copied.
+    pub zero_copy_bytes: Option<usize>,
     /// A warning is logged, with the connection and its handler's type, while a loop has been kept
     /// from its wait for this long. The default is 250 ms.
     pub stall_warning: Option<Duration>,
@@ -33,6 +36,7 @@ impl Default for Settings {
             backend: Backend::Auto,
             workers: cores().max(4),
             busy_poll: Duration::ZERO,
+            zero_copy_bytes: None,
             stall_warning: Some(Duration::from_millis(250)),
             limits: Limits::default(),
         }
@@ -109,3 +113,7 @@ impl Default for Limits {
         }
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/backends.md")]
+struct Manual;

@@ -13,6 +13,7 @@ use std::time::Duration;
 use crate::driver::RECEIVE_BYTES;
 use crate::rota::Rota;
 use crate::wakeup::{Alarm, Bell};
+use crate::zero_copy::Loans;
 use crate::{
     Address, Driver, Event, Interest, Lent, Outgoing, Poller, Ready, Sent, SocketOptions, Stream,
     Trigger, Wait, Watch, socket,
@@ -42,6 +43,9 @@ pub(crate) struct Readiness {
     /// Reported after the batch, so that nothing in the batch can concern a reused slot.
     deferred: VecDeque<Event>,
     buffer: Vec<u8>,
+    /// The least that is sent without a copy, and the slots that have done so.
+    zero_copy_bytes: Option<usize>,
+    loans: HashMap<u32, Loans>,
     bell: Arc<Bell>,
     alarm: Alarm,
 }
@@ -65,6 +69,8 @@ impl Readiness {
             rota: Rota::default(),
             deferred: VecDeque::new(),
             buffer: Vec::with_capacity(RECEIVE_BYTES),
+            zero_copy_bytes: None,
+            loans: HashMap::new(),
             bell,
             alarm,
         })
@@ -163,6 +169,14 @@ impl Driver for Readiness {
     }
 
     fn attach(&mut self, slot: u32, stream: Stream) {
+        let stream = match stream {
+            Stream::Lending(lender) => {
+                let (socket, loans) = lender.into_parts();
+                self.loans.insert(slot, loans);
+                Stream::Tcp(socket)
+            }
+            stream => stream,
+        };
         *crate::driver::entry(&mut self.streams, slot) = Slot::new(stream);
     }
 
@@ -182,6 +196,10 @@ impl Driver for Readiness {
 
     fn send(&mut self, slot: u32, batch: Box<Outgoing>) -> Option<Sent> {
         self.write(slot, batch)
+    }
+
+    fn use_zero_copy(&mut self, least_bytes: usize) {
+        self.zero_copy_bytes = Some(least_bytes);
     }
 
     fn release(&mut self, slot: u32) {

@@ -10,8 +10,9 @@ use rustix::net::{RecvFlags, recv};
 
 use super::{Readiness, register};
 use crate::driver::RECEIVE_BYTES;
-use crate::transmit::transmit;
-use crate::{Event, Interest, Lent, Outgoing, Ready, Sent, Stream, Trigger, socket};
+use crate::transmit::{SEND_BYTES, transmit};
+use crate::zero_copy::Loans;
+use crate::{Event, Interest, Lender, Lent, Outgoing, Ready, Sent, Stream, Trigger, socket};
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Default)]
@@ -60,6 +61,11 @@ impl Slot {
 impl Readiness {
     pub(super) fn stream_ready(&mut self, slot: u32, ready: Ready) -> Option<Event> {
         let stream = self.streams.get_mut(slot as usize)?;
+        if !self.loans.is_empty()
+            && let Some(loans) = self.loans.get_mut(&slot)
+        {
+            loans.collect(stream.socket()?);
+        }
         let wanted = stream.wanted();
         // The poller hears of lost interest only now, so a short pause or block costs no call.
         let useful = ready.within(wanted);
@@ -165,7 +171,16 @@ impl Readiness {
     pub(super) fn write(&mut self, slot: u32, mut batch: Box<Outgoing>) -> Option<Sent> {
         let stream = &mut self.streams[slot as usize];
         let socket = stream.socket().expect("a batch was sent on a free slot");
-        match transmit(socket, &mut batch) {
+        let least = self.zero_copy_bytes.filter(|_| !stream.state.contains(State::UNIX));
+        let result = match least.and_then(|least| batch.share_front(least, SEND_BYTES)) {
+            Some(front) => {
+                let loans = self.loans.entry(slot).or_insert_with(|| Loans::new(socket));
+                loans.collect(socket);
+                loans.transmit(socket, &mut batch, front)
+            }
+            None => transmit(socket, &mut batch),
+        };
+        match result {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 stream.blocked = Some(batch);
                 let error = self.widen(slot).err()?;
@@ -214,7 +229,10 @@ impl Readiness {
             self.deferred.push_back(Event::Sent(slot, Sent { batch, result: Ok(0) }));
         }
         let socket = stream.socket.expect("a free slot was released");
-        let stream = Stream::from_parts(socket, stream.state.contains(State::UNIX));
+        let stream = match self.loans.remove(&slot) {
+            Some(loans) => Stream::Lending(Lender::new(socket, loans)),
+            None => Stream::from_parts(socket, stream.state.contains(State::UNIX)),
+        };
         self.deferred.push_back(Event::Released(slot, stream));
     }
 

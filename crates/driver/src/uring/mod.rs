@@ -1,6 +1,7 @@
 //! The Proactor pattern: a driver whose reads, writes and accepts the kernel carries out.
 
 mod buffers;
+mod loans;
 mod ring;
 mod sources;
 mod streams;
@@ -21,6 +22,7 @@ use crate::{
     socket,
 };
 use buffers::Buffers;
+use loans::Loans;
 use ring::{Completion, Op, Ring};
 use sources::Source;
 use streams::Slot;
@@ -38,6 +40,7 @@ pub(crate) struct Uring {
     completions: usize,
     /// Reported after the completions.
     deferred: VecDeque<Event>,
+    loans: Loans,
     bell: Arc<Bell>,
     alarm: Alarm,
 }
@@ -56,6 +59,7 @@ impl Uring {
             rota: Rota::default(),
             completions: 0,
             deferred: VecDeque::new(),
+            loans: Loans::default(),
             bell,
             alarm,
         };
@@ -78,6 +82,7 @@ impl Uring {
     fn complete(&mut self, completion: Completion) -> Option<Event> {
         match completion.op {
             Op::Receive => self.received(&completion),
+            Op::Send if Loans::concerns(&completion) => self.sent_without_copy(completion),
             Op::Send | Op::Writable => self.sent(&completion),
             Op::Accept | Op::Poll => self.source_completed(&completion),
             Op::Cancel => None,
@@ -162,6 +167,10 @@ impl Driver for Uring {
         self.write(slot, batch)
     }
 
+    fn use_zero_copy(&mut self, least_bytes: usize) {
+        self.loans.least_bytes = Some(least_bytes);
+    }
+
     fn release(&mut self, slot: u32) {
         self.release_stream(slot);
     }
@@ -188,16 +197,19 @@ impl Drop for Uring {
     /// Closing the ring would cancel its requests only some time later, in the background.
     fn drop(&mut self) {
         self.ring.cancel_all();
-        while !self.ring.is_idle() {
+        while self.ring.outstanding() > self.loans.unreturned() {
             if let Err(error) = self.ring.enter(true) {
                 log::error!("cannot drain an io_uring, so its buffers are leaked: {error}");
                 return mem::forget(mem::take(&mut self.streams));
             }
             while let Some(completion) = self.ring.pop() {
                 drop(sources::accepted_socket(&completion));
+                if Loans::concerns(&completion) {
+                    self.loans.complete(&completion);
+                }
             }
         }
-        // SAFETY: no request is outstanding, and the field is not used again.
+        // SAFETY: no receive is outstanding, and the field is not used again.
         unsafe { ManuallyDrop::drop(&mut self.buffers) };
     }
 }

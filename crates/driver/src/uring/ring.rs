@@ -102,8 +102,8 @@ impl Ring {
         unsafe { self.push(Op::Cancel, 0, cancel.build()) }
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.outstanding == 0
+    pub(super) fn outstanding(&self) -> usize {
+        self.outstanding
     }
 
     /// Submits what is queued and collects completions, sleeping for one if `sleep`.

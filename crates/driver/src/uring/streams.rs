@@ -32,6 +32,8 @@ bitflags::bitflags! {
         const SEND = 1 << 7;
         const WRITABLE = 1 << 8;
         const RECEIVE_CANCELLED = 1 << 9;
+        /// The kernel has refused to send for it without a copy.
+        const COPIES = 1 << 15;
         const SPLICING = 1 << 14;
         /// The request that RECEIVE stands for only waits for input.
         const POLLING = 1 << 15;
@@ -206,6 +208,19 @@ impl Uring {
             !stream.state.intersects(State::SEND | State::WRITABLE),
             "a slot has one batch out at most"
         );
+        if let Some(least) = self.loans.least_bytes
+            && !stream.state.intersects(State::UNIX | State::COPIES)
+            && let Some(front) = batch.share_front(least, SEND_BYTES)
+        {
+            let send = opcode::SendZc::new(stream.fd(), front.as_ptr(), front.len() as u32);
+            let key = self.loans.lend(slot, front);
+            stream.batch = Some(batch);
+            stream.state.insert(State::SEND);
+            // SAFETY: the socket stays in its slot while SEND is set, and the bytes are lent until the
+            // last completion.
+            unsafe { self.ring.push(Op::Send, key, send.flags(libc::MSG_NOSIGNAL).build()) };
+            return None;
+        }
         if batch.contiguous().is_none_or(|bytes| bytes.len() > DIRECT_BYTES) {
             match transmit(stream.socket().expect("a batch was sent on a free slot"), &mut batch) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -263,6 +278,18 @@ impl Uring {
         event
     }
 
+    pub(super) fn sent_without_copy(&mut self, mut completion: Completion) -> Option<Event> {
+        if !self.loans.complete(&completion) {
+            return None;
+        }
+        // The limit on locked memory is reached, or this socket can only copy.
+        if matches!(-completion.result, libc::ENOMEM | libc::ENOBUFS | libc::EOPNOTSUPP) {
+            self.streams[completion.key as u32 as usize].state.insert(State::COPIES);
+            completion.result = 0;
+        }
+        self.sent(&completion)
+    }
+
     fn write_again(
         &mut self,
         slot: u32,
@@ -282,10 +309,11 @@ impl Uring {
         self.cancel_receive(slot);
         let state = &mut self.streams[slot as usize].state;
         state.insert(State::RELEASING);
-        for (flag, op) in [(State::SEND, Op::Send), (State::WRITABLE, Op::Writable)] {
-            if state.contains(flag) {
-                self.ring.cancel(op, slot.into());
-            }
+        if state.contains(State::SEND) {
+            self.ring.cancel(Op::Send, self.loans.key(slot));
+        }
+        if state.contains(State::WRITABLE) {
+            self.ring.cancel(Op::Writable, slot.into());
         }
         self.finish_release(slot);
     }

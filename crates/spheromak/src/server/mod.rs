@@ -161,6 +161,12 @@ impl<S: 'static> Server<S> {
         self
     }
 
+    /// See [`Settings::zero_copy_bytes`].
+    pub fn zero_copy(mut self, least_bytes: usize) -> Self {
+        self.settings.zero_copy_bytes = Some(least_bytes);
+        self
+    }
+
     /// See [`Settings::stall_warning`].
     pub fn stall_warning(mut self, after: Option<Duration>) -> Self {
         self.settings.stall_warning = after;
