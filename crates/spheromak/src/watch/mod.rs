@@ -116,3 +116,7 @@ impl Reactor {
         }
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/toolkit.md")]
+struct Manual;

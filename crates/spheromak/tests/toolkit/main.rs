@@ -1,0 +1,19 @@
+//! Pollers, channels, listeners, UDP, balancing, reconnecting clients and zero-copy sends.
+
+mod balance;
+mod channels;
+mod listeners;
+mod pollers;
+mod reconnect;
+#[path = "../support/rig/mod.rs"]
+mod rig;
+mod udp;
+#[cfg(target_os = "linux")]
+mod zero_copy;
+
+use spheromak::Server;
+
+/// A loop that has no listener.
+fn bare(rig: &rig::Rig) -> rig::Served<'_> {
+    rig.start(Server::new().loops(1))
+}

@@ -1,0 +1,94 @@
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+use spheromak::poller::Poll;
+use spheromak::{Backend, Interest, Poller, Ready, Server, Trigger};
+
+use crate::rig::{self, MIB};
+
+#[test]
+fn descriptors_above_1023_are_served_beside_the_others() {
+    rig::on_kernel(|rig| {
+        let server = rig.serve(rig::lines(|cx, _| {
+            let number = cx.socket().unwrap().as_raw_fd();
+            cx.send(number.to_string());
+        }));
+        let mut low = server.connect();
+        let low_number = low.ask("which?");
+        let _filler: Vec<_> = (0..1500).map(|_| File::open("/dev/null").unwrap()).collect();
+        assert!(server.connect().ask("which?").parse::<u32>().unwrap() > 1023);
+        assert_eq!(low.ask("which?"), low_number);
+    });
+}
+
+#[test]
+fn a_back_end_is_found_by_its_name_in_any_case() {
+    for backend in Backend::native() {
+        assert_eq!(
+            backend.name().to_uppercase().parse::<Backend>().unwrap().name(),
+            backend.name()
+        );
+    }
+    let error = "iocp".parse::<Backend>().unwrap_err().to_string();
+    assert_eq!(error, "the back ends are auto, uring, epoll, epoll-et, poll, select, kqueue");
+}
+
+#[test]
+fn a_back_end_of_another_system_is_refused_by_name() {
+    let foreign = if cfg!(target_os = "linux") { Backend::Kqueue } else { Backend::Epoll };
+    let error = Server::new().backend(foreign.clone()).start().err().unwrap();
+    assert_eq!(
+        error.to_string(),
+        format!("cannot use the {foreign} back end: this system does not have it")
+    );
+}
+
+/// Refuses descriptors that `FD_SETSIZE` would, and leaves `modify` to the trait.
+struct Small(Poll);
+
+impl Poller for Small {
+    fn name(&self) -> &'static str {
+        "small"
+    }
+
+    fn add(
+        &mut self,
+        fd: BorrowedFd<'_>,
+        token: u64,
+        interest: Interest,
+        trigger: Trigger,
+    ) -> io::Result<()> {
+        if fd.as_raw_fd() > 1023 {
+            return Err(io::Error::other("too high"));
+        }
+        self.0.add(fd, token, interest, trigger)
+    }
+
+    fn remove(&mut self, fd: BorrowedFd<'_>, token: u64) -> io::Result<()> {
+        self.0.remove(fd, token)
+    }
+
+    fn wait(
+        &mut self,
+        events: &mut Vec<(u64, Ready)>,
+        timeout: Option<Duration>,
+    ) -> io::Result<()> {
+        self.0.wait(events, timeout)
+    }
+}
+
+#[test]
+fn a_poller_of_ones_own_serves_and_its_refusal_costs_one_connection() {
+    let backends = vec![Backend::custom(|| Ok(Small(Poll::new())))];
+    rig::Cases { backends, ..rig::Cases::kernel() }.run(|rig| {
+        let server = rig.serve(rig::echo());
+        assert_eq!(server.run(|cx| cx.backend()), "small");
+        let (mut low, _) = server.open();
+        let _filler: Vec<_> = (0..1100).map(|_| File::open("/dev/null").unwrap()).collect();
+        let _high = server.connect();
+        assert_eq!(rig.until_closed(1), ["io"]);
+        low.echo_pattern(0..8 * MIB);
+    });
+}
