@@ -3,6 +3,7 @@
 mod support;
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
@@ -94,10 +95,11 @@ fn members_hear_their_own_room_only() {
 fn every_line_ending_works_and_blank_lines_are_ignored() {
     let chat = Chat::start();
     let mut terminal = chat.enter("me");
-    for byte in b"crlf\r\nlf\n\r\n  \nnul\r\0cr\rtyp\xc3\xb6\x7fo\n" {
+    for byte in b"crlf\r\nlf\n\r\n  \nnul\r\0cr\rtyp\xc3\xb6\x7fo\nnone" {
         terminal.write([*byte]);
     }
-    for text in ["crlf", "lf", "nul", "cr", "typo"] {
+    terminal.0.get_ref().shutdown(Shutdown::Write).unwrap();
+    for text in ["crlf", "lf", "nul", "cr", "typo", "none"] {
         terminal.expect(&format!("<me> {text}"));
     }
 }

@@ -40,6 +40,8 @@ enum State {
 pub struct Telnet {
     state: State,
     line: Vec<u8>,
+    /// How much of the unconsumed input has been stepped through.
+    scanned: usize,
 }
 
 impl Telnet {
@@ -92,8 +94,20 @@ impl Codec for Telnet {
     type Frame<'a> = String;
 
     fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<String>> {
-        let found = (input.iter().zip(1..)).find_map(|(&byte, used)| self.step(byte, used));
-        Ok(found.unwrap_or(Decoded::Skip(input.len())))
+        let start = std::mem::take(&mut self.scanned);
+        Ok(match (start..input.len()).find_map(|at| self.step(input[at], at + 1)) {
+            Some(found) => found,
+            None if self.line.is_empty() || input.len() > KEPT_BYTES => Decoded::Skip(input.len()),
+            // Left unconsumed, so that an EOF here leads to `decode_last`.
+            None => {
+                self.scanned = input.len();
+                Decoded::Incomplete
+            }
+        })
+    }
+
+    fn decode_last<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<String>> {
+        Ok(self.take_line(input.len()))
     }
 
     /// A payload may come from another machine, so it is not trusted to be printable.

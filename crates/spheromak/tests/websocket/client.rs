@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use spheromak::websocket::{Client, Config, Message, WebSocket};
-use spheromak::{CloseReason, ConnHandle, Context, Handler, LoopContext, Result, Running, Server};
+use spheromak::{
+    CloseReason, ConnHandle, ConnId, Context, Handler, LoopContext, Result, Running, Server,
+};
 
 use crate::server::Lab;
 use crate::wire::*;
@@ -50,14 +52,19 @@ struct Caller {
 
 impl Caller {
     fn start(client: Client) -> Self {
+        Self::start_then(client, |_, _| {})
+    }
+
+    fn start_then(client: Client, then: fn(&mut LoopContext, ConnId)) -> Self {
         let (report, seen) = mpsc::channel();
         let host = Server::new().loops(1).on_start(move |cx| {
             let reporter = Reporter { protocol: String::new(), report: report.clone() };
             let handshake = client.handshake(reporter);
-            cx.connect(
+            let id = cx.connect(
                 client.target(),
                 handshake.on_protocol(|me, name| me.protocol = name.into()),
             );
+            then(cx, id);
             Ok(())
         });
         Self { seen, _host: host.start().unwrap() }
@@ -187,6 +194,14 @@ fn a_server_that_leaves_or_stays_silent_fails_the_connect() {
     let (caller, _silent, _) =
         Caller::to_socket(|url| plain(url).timeout(Duration::from_millis(50)));
     assert!(caller.ending().starts_with("failed: the server did not answer"));
+}
+
+#[test]
+fn a_message_sent_before_the_handshake_fails_it_rather_than_preceding_the_request() {
+    let lab = Lab::start(Config::new());
+    let client = plain(&format!("ws://{}/ws", lab.server.address()));
+    let caller = Caller::start_then(client, |cx, id| _ = cx.send_to(id, "too early"));
+    assert!(caller.ending().starts_with("failed: a message was sent before"));
 }
 
 #[test]
