@@ -27,6 +27,8 @@
 //!    name works, or gives an error that names the cause.
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "backplane")]
+pub mod backplane;
 mod buffer_pool;
 pub mod codec;
 mod connection;

@@ -55,6 +55,8 @@ struct Run {
     topic: Range<usize>,
     /// Into `ends`.
     messages: Range<usize>,
+    /// The backplane does not pass it on: it has come from there, or is for this node alone.
+    stays_here: bool,
 }
 
 impl Publications {
@@ -62,21 +64,33 @@ impl Publications {
         self.data.len() + self.ends.len() * MESSAGE_BYTES
     }
 
-    fn push(&mut self, topic: &[u8], payload: &[u8]) {
+    fn push(&mut self, stays_here: bool, topic: &[u8], payload: &[u8]) {
         let (start, count) = (self.data.len(), self.ends.len());
         match self.runs.last_mut() {
             Some(run)
-                if self.data[run.topic.clone()] == *topic && start - run.topic.end < RUN_BYTES =>
+                if self.data[run.topic.clone()] == *topic
+                    && run.stays_here == stays_here
+                    && start - run.topic.end < RUN_BYTES =>
             {
                 run.messages.end += 1
             }
             _ => {
                 self.data.extend_from_slice(topic);
-                self.runs.push(Run { topic: start..self.data.len(), messages: count..count + 1 });
+                self.runs.push(Run {
+                    topic: start..self.data.len(),
+                    messages: count..count + 1,
+                    stays_here,
+                });
             }
         }
         self.data.extend_from_slice(payload);
         self.ends.push(self.data.len());
+    }
+
+    /// Those that other nodes are to get.
+    #[cfg(feature = "backplane")]
+    pub(crate) fn outbound_messages(&self) -> impl Iterator<Item = Message<'_>> {
+        self.runs.iter().filter(|run| !run.stays_here).flat_map(|run| self.messages(run))
     }
 
     fn messages(&self, run: &Run) -> impl Iterator<Item = Message<'_>> {
@@ -97,6 +111,8 @@ pub(crate) struct Topics {
     /// Publishers whose input is paused.
     held: Vec<ConnId>,
     is_recheck_set: bool,
+    #[cfg(feature = "backplane")]
+    pub(crate) bridge: Option<Box<crate::backplane::Bridge>>,
 }
 
 /// A connection's side of its topics.
@@ -127,7 +143,7 @@ impl Group {
             return Err(SendError::Full);
         }
         let mut publications = Publications::default();
-        publications.push(topic, payload);
+        publications.push(false, topic, payload);
         self.dispatch([Mail::Published(Arc::new(publications))], None);
         Ok(())
     }
@@ -150,7 +166,9 @@ impl Connection<'_> {
         reactor.topics.subscribers.entry(topic.clone()).or_default().insert(slot, lag);
         reactor.set(slot, Flags::SUBSCRIBED);
         let is_new = reactor.extra(slot).subscriptions.topics.insert(topic.clone(), lag).is_none();
-        *lock(&reactor.group.audience).entry(topic).or_default() += usize::from(is_new);
+        if is_new {
+            reactor.count_subscriber(&topic);
+        }
         is_new
     }
 
@@ -182,8 +200,13 @@ impl Connection<'_> {
     /// Publishes to the subscribers on all loops, this connection too if it is one. Each one's own
     /// encoder frames the message. If the loops fall behind, this connection's input pauses.
     pub fn publish(&mut self, topic: impl AsRef<[u8]>, payload: impl AsRef<[u8]>) {
+        self.publish_or_keep(false, topic.as_ref(), payload.as_ref());
+    }
+
+    #[inline]
+    pub(crate) fn publish_or_keep(&mut self, stays_here: bool, topic: &[u8], payload: &[u8]) {
         let reactor = &mut *self.reactor;
-        if reactor.add_publication(topic.as_ref(), payload.as_ref()) > UNREAD_BYTES
+        if reactor.add_publication(stays_here, topic, payload) > UNREAD_BYTES
             && !reactor.has(self.slot, Flags::HELD_PUBLISH)
         {
             reactor.hold_publisher(self.slot);
@@ -198,10 +221,19 @@ impl Reactor {
         topic: impl AsRef<[u8]>,
         payload: impl AsRef<[u8]>,
     ) -> Result<(), SendError> {
+        self.publish_or_keep(false, topic.as_ref(), payload.as_ref())
+    }
+
+    pub(crate) fn publish_or_keep(
+        &mut self,
+        stays_here: bool,
+        topic: &[u8],
+        payload: &[u8],
+    ) -> Result<(), SendError> {
         if self.outbox.published_bytes + self.group.unread_bytes() > UNREAD_LIMIT_BYTES {
             return Err(SendError::Full);
         }
-        self.add_publication(topic.as_ref(), payload.as_ref());
+        self.add_publication(stays_here, topic, payload);
         Ok(())
     }
 
@@ -211,9 +243,9 @@ impl Reactor {
     }
 
     /// Returns how much the slowest loop now has to read.
-    fn add_publication(&mut self, topic: &[u8], payload: &[u8]) -> usize {
+    fn add_publication(&mut self, stays_here: bool, topic: &[u8], payload: &[u8]) -> usize {
         let before = self.outbox.open.weight();
-        self.outbox.open.push(topic, payload);
+        self.outbox.open.push(stays_here, topic, payload);
         self.outbox.published_bytes += self.outbox.open.weight() - before;
         self.outbox.published_bytes + self.group.unread_bytes()
     }
@@ -346,11 +378,25 @@ impl Reactor {
         }
     }
 
+    fn count_subscriber(&self, topic: &Bytes) {
+        let mut audience = lock(&self.group.audience);
+        let count = audience.entry(topic.clone()).or_default();
+        *count += 1;
+        #[cfg(feature = "backplane")]
+        if *count == 1 {
+            self.group.note_audience(topic);
+        }
+    }
+
     fn uncount_subscriber(&self, topic: &[u8]) {
         let mut audience = lock(&self.group.audience);
         match audience.get_mut(topic) {
             Some(count @ 2..) => *count -= 1,
-            _ => _ = audience.remove(topic),
+            _ => {
+                audience.remove(topic);
+                #[cfg(feature = "backplane")]
+                self.group.note_audience(topic);
+            }
         }
     }
 }

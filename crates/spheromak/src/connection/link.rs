@@ -75,11 +75,13 @@ impl Connection<'_> {
     pub fn link(&mut self, other: ConnId) -> Result<(), LinkError> {
         let (reactor, slot) = (&mut *self.reactor, self.slot);
         let other = reactor.find(other).ok_or(LinkError::Gone)?;
-        let either_has = |flags| reactor.has(slot, flags) || reactor.has(other, flags);
-        if either_has(Flags::CLOSING) {
+        // A connect that has failed at once takes the same course as one that fails later.
+        let is_gone = |end| reactor.has(end, Flags::CLOSING) && !reactor.has(end, Flags::OPENING);
+        let is_taken = |end| reactor.has(end, Flags::LINKED | Flags::MOVING);
+        if is_gone(slot) || is_gone(other) {
             return Err(LinkError::Gone);
         }
-        if slot == other || either_has(Flags::LINKED | Flags::MOVING) {
+        if slot == other || is_taken(slot) || is_taken(other) {
             return Err(LinkError::Taken);
         }
         for (end, partner) in [(slot, other), (other, slot)] {
@@ -324,3 +326,7 @@ impl Reactor {
         }
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/gateways.md")]
+struct Manual;

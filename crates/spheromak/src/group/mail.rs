@@ -214,6 +214,8 @@ impl Reactor {
                 Mail::Letter(to, content) => self.deliver(to, content),
                 Mail::Published(publications) => {
                     self.deliver_publications(&publications, None);
+                    #[cfg(feature = "backplane")]
+                    self.export(&publications);
                     self.port().unread_bytes.fetch_sub(publications.weight(), Relaxed);
                 }
                 Mail::Arrival(parcel) => self.arrive(*parcel),

@@ -55,6 +55,8 @@ pub(crate) struct Group {
     pub(crate) routes: RwLock<()>,
     /// How many subscribers each topic has, over all loops.
     pub(crate) audience: Mutex<HashMap<Bytes, usize>>,
+    #[cfg(feature = "backplane")]
+    pub(crate) audience_changes: OnceLock<crate::backplane::Changes>,
     pub(crate) pool: WorkerPool,
     pub(crate) watchdog: Watchdog,
     pub(crate) settings: Settings,
@@ -140,6 +142,8 @@ impl Group {
             directory: Directory::new(generation),
             routes: RwLock::new(()),
             audience: Mutex::default(),
+            #[cfg(feature = "backplane")]
+            audience_changes: OnceLock::new(),
             pool: WorkerPool::new(threads),
             host,
             watchdog: Watchdog::default(),
