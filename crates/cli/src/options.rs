@@ -74,8 +74,10 @@ impl Options {
 
     /// The UDP socket, on `default_port` unless told otherwise.
     pub fn udp(&self, default_port: u16) -> Result<Udp> {
-        if self.tls_cert.is_some() || self.tls_key.is_some() {
-            return Err("TLS needs a stream, so it does not go with --udp".into());
+        if self.tls_cert.is_some() || self.tls_key.is_some() || self.proxy_protocol {
+            return Err(
+                "TLS and --proxy-protocol need a stream, so they do not go with --udp".into()
+            );
         }
         Ok(Udp::bind(self.address(default_port)))
     }
@@ -85,7 +87,7 @@ impl Options {
     }
 
     /// Puts the PROXY protocol and TLS on a listener, where they are asked for.
-    pub fn secure(&self, listener: Listener) -> Result<Listener> {
+    fn secure(&self, listener: Listener) -> Result<Listener> {
         let listener = if self.proxy_protocol { listener.proxy_protocol() } else { listener };
         match (&self.tls_cert, &self.tls_key) {
             (Some(chain), Some(key)) => Ok(listener.tls(crate::identity::load(chain, key)?)),

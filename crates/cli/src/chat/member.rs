@@ -8,6 +8,9 @@ use super::event::{Event, printable};
 pub const LONGEST_MESSAGE: usize = 2000;
 const LONGEST_NAME: usize = 32;
 
+/// The topic of what concerns all rooms.
+pub const NOTICES: &str = "chat";
+
 const HELP: &str = "Commands: /name NAME, /join ROOM, /who, /quit. Begin with // to say a /.";
 
 /// A member enters their room once they have a name.
@@ -99,6 +102,7 @@ impl Member {
         let (Some(name), room) = (&self.name, &self.room) else {
             return;
         };
+        connection.subscribe(NOTICES);
         connection.subscribe(self.topic());
         tell(connection, Event::You { name, room });
         self.announce(connection, Event::Note(&format!("{name} joined #{room}")));

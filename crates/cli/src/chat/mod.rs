@@ -4,12 +4,13 @@ mod event;
 mod member;
 mod telnet;
 
+use spheromak::backplane::{Backplane, Status};
 use spheromak::http::{Http, Response, Router};
 use spheromak::websocket::{Config, Message, WebSocket};
-use spheromak::{CloseReason, Context, Handler, Result, Server};
+use spheromak::{CloseReason, Context, Handler, LoopContext, Result, Server};
 
 use self::event::Event;
-use self::member::{Member, tell};
+use self::member::{Member, NOTICES, tell};
 use self::telnet::Telnet;
 use crate::options::Options;
 
@@ -18,6 +19,10 @@ pub struct Args {
     /// Let telnet clients into the same rooms, at HOST:PORT or unix:PATH. This is never encrypted
     #[arg(long, value_name = "ADDR")]
     telnet: Option<String>,
+
+    /// Share the rooms with other servers, through Redis or Valkey at a redis:// or rediss:// URL
+    #[arg(long, value_name = "URL", env = "SPHEROMAK_BACKPLANE", hide_env_values = true)]
+    backplane: Option<String>,
 }
 
 pub fn run(args: Args, options: &Options) -> Result<()> {
@@ -30,7 +35,19 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
     if let Some(address) = args.telnet {
         server = server.listen(address, Terminal::default);
     }
+    if let Some(url) = args.backplane.filter(|url| !url.is_empty()) {
+        server = server.backplane(Backplane::new(&url)?, report_reach);
+    }
     options.run(server)
+}
+
+fn report_reach(cx: &mut LoopContext, status: Status<'_>) {
+    let note = match status {
+        Status::Up => "The other servers are in reach again.",
+        Status::Down(_) => "The other servers are out of reach; only people on this one hear you.",
+    };
+    // If the loops are too far behind to take it, the log still has it.
+    _ = cx.publish_locally(NOTICES, Event::Note(note).to_payload());
 }
 
 #[derive(Default)]
