@@ -42,3 +42,18 @@ stop_server
 expect "a mismatched key is named" \
     "spheromak: cannot use second.key: it is not the key of the first certificate in first.pem" \
     "$(cat refusal)"
+
+start_server http --tls-cert first.pem --tls-key first.key
+https() {
+    curl -sS --max-time 20 --noproxy '*' --cacert first.pem --resolve "localhost:$PORT:$HOST" \
+        "https://localhost:$PORT$1" "${@:2}"
+}
+expect "curl over HTTPS" "Hello, World!" "$(https /)"
+head -c 6000000 /dev/urandom >body
+expect "6 MB there and back" "$(cksum <body)" "$(https /echo --data-binary @body | cksum)"
+stop_server
+
+start_server http
+start_server proxy --to "$ADDRESS" --tls-cert first.pem --tls-key first.key
+expect "the proxy ends TLS" "$(cksum <body)" "$(https /echo --data-binary @body | cksum)"
+stop_server

@@ -1,0 +1,12 @@
+//! TLS, linked connections, the PROXY protocol and the backplane.
+
+#[path = "../support/rig/mod.rs"]
+mod rig;
+
+mod backplane;
+mod certificates;
+mod links;
+mod protocols;
+mod proxy_protocol;
+mod secure;
+mod tls;
