@@ -45,6 +45,8 @@ mod host;
 #[cfg(feature = "http")]
 pub mod http;
 mod loop_context;
+#[cfg(doctest)]
+mod manual;
 pub mod proxy_protocol;
 mod reactor;
 #[cfg(feature = "resp")]

@@ -113,7 +113,3 @@ impl Default for Limits {
         }
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/backends.md")]
-struct Manual;

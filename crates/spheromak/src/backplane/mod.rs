@@ -135,7 +135,3 @@ impl<S: 'static> Server<S> {
         })
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/backplane.md")]
-struct Manual;

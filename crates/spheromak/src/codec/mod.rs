@@ -133,7 +133,3 @@ pub trait Codec: Default + Send + 'static {
         None
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/codecs.md")]
-struct Manual;

@@ -326,7 +326,3 @@ impl Reactor {
         }
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/gateways.md")]
-struct Manual;

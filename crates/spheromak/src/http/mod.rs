@@ -33,7 +33,3 @@ pub use request::{OwnedRequest, Request, Version};
 pub use response::{Body, Response};
 pub use router::{Route, Routed, Router};
 pub use service::{Exchange, Hold, Intake, Service};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/http.md")]
-struct Manual;

@@ -52,7 +52,3 @@ fn bulk_body(input: &[u8], length: usize) -> crate::Result<Option<&[u8]>> {
         Some(_) => Err(malformed("no CRLF behind a bulk string")),
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/resp.md")]
-struct Manual;

@@ -242,7 +242,3 @@ fn settle(scheduler: &Scheduler) {
     let is_settled = (0..MOST_STEPS).any(|_| !scheduler.step());
     assert!(is_settled, "the simulation is still busy after {MOST_STEPS} steps: something spins");
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/testing.md")]
-struct Manual;

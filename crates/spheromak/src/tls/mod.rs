@@ -33,7 +33,3 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| ring::default_
 fn protocol_names(names: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<Vec<u8>> {
     names.into_iter().map(|name| name.as_ref().to_vec()).collect()
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/tls.md")]
-struct Manual;

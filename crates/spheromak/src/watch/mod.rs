@@ -116,7 +116,3 @@ impl Reactor {
         }
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/toolkit.md")]
-struct Manual;

@@ -45,7 +45,3 @@ pub use close::Close;
 pub use codec::WebSocket;
 pub use config::Config;
 pub use message::{Message, SendMessage};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/websocket.md")]
-struct Manual;

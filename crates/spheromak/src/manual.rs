@@ -1,0 +1,25 @@
+//! Has the code in the README and in `docs/` compiled and run as doctests.
+
+macro_rules! pages {
+    ($($(#[$needs:meta])? $name:ident: $path:literal,)*) => {$(
+        $(#[$needs])?
+        #[doc = include_str!(concat!("../../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme: "README.md",
+    backends: "docs/backends.md",
+    codecs: "docs/codecs.md",
+    gateways: "docs/gateways.md",
+    threading: "docs/threading.md",
+    toolkit: "docs/toolkit.md",
+    tutorial: "docs/tutorial.md",
+    #[cfg(feature = "backplane")] backplane: "docs/backplane.md",
+    #[cfg(feature = "http")] http: "docs/http.md",
+    #[cfg(feature = "resp")] resp: "docs/resp.md",
+    #[cfg(feature = "testing")] testing: "docs/testing.md",
+    #[cfg(feature = "tls")] tls: "docs/tls.md",
+    #[cfg(feature = "websocket")] websocket: "docs/websocket.md",
+}
