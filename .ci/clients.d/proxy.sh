@@ -8,6 +8,7 @@ start_haproxy() {
     HAPROXY=$(mktemp -u -p "$SCRATCH")
     printf '%s\n' defaults 'timeout connect 5s' 'timeout client 5s' 'timeout server 5s' \
         'listen it' "bind $HAPROXY $1" "${@:2}" >"$HAPROXY.cfg"
+    : >"$HAPROXY.log"
     haproxy -W -db -f "$HAPROXY.cfg" 2>"$HAPROXY.log" &
     await_line $! "$HAPROXY.log" 'Loading success'
 }

@@ -15,6 +15,8 @@ pub(crate) struct Filtering {
     filter: Box<dyn Filter>,
     /// Transformed output that the kernel has yet to take.
     wire: Option<Box<Outgoing>>,
+    /// It has had no input since it last said what it had to.
+    is_flushed: bool,
     is_finished: bool,
     has_failed: bool,
 }
@@ -26,6 +28,7 @@ impl Filtering {
         is_sealed: bool,
         wire: &mut Outgoing,
     ) -> Result<()> {
+        self.is_flushed = true;
         if self.is_finished {
             return Ok(());
         }
@@ -98,8 +101,13 @@ impl Reactor {
 
     pub(super) fn install_filter(&mut self, slot: u32, filter: Box<dyn Filter>) {
         self.set(slot, Flags::FILTERED);
-        self.extra(slot).filtering =
-            Some(Filtering { filter, wire: None, is_finished: false, has_failed: false });
+        self.extra(slot).filtering = Some(Filtering {
+            filter,
+            wire: None,
+            is_flushed: false,
+            is_finished: false,
+            has_failed: false,
+        });
     }
 
     pub(super) fn start_handshake(&mut self, slot: u32) {
@@ -127,7 +135,8 @@ impl Reactor {
             return;
         }
         let mut plain = self.connections.inputs.take();
-        let receive = |Filtering { filter, .. }: &mut Filtering| {
+        let receive = |Filtering { filter, is_flushed, .. }: &mut Filtering| {
+            *is_flushed = false;
             filter.receive(wire, &mut plain).map(|()| filter.has_ended())
         };
         if let Some(has_ended) = self.with_filter(slot, receive) {
@@ -175,6 +184,13 @@ impl Reactor {
         if let Some(filtering) = &mut self.extra(slot).filtering {
             filtering.wire = Some(wire);
         }
+    }
+
+    /// Whether a flush may find something to send though no output is queued.
+    #[inline]
+    pub(super) fn filter_is_behind(&self, slot: u32) -> bool {
+        self.has(slot, Flags::FILTERED)
+            && self.filtering(slot).is_some_and(|it| it.wire.is_some() || !it.is_flushed)
     }
 
     /// Whether its end-of-stream marker is still to be made.

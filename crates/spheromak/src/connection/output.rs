@@ -300,7 +300,7 @@ impl Reactor {
         }
         if self.has(slot, Flags::FULL | Flags::FINISHING | Flags::INPUT_DONE) {
             self.touch(slot);
-        } else if self.connections[slot].output.is_some() || self.has(slot, Flags::FILTERED) {
+        } else if self.connections[slot].output.is_some() || self.filter_is_behind(slot) {
             self.schedule(slot);
         }
         self.recount(slot);

@@ -56,6 +56,7 @@ impl Authority {
     pub fn session(&self) -> ClientConnection {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
+        #[allow(deprecated, reason = "it finds ring, the only provider that is built")]
         let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
         ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap()
     }
