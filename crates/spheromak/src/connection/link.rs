@@ -39,7 +39,7 @@ impl std::error::Error for LinkError {}
 
 /// One end of a link.
 #[derive(Default)]
-pub(crate) struct Link {
+struct Link {
     /// The other end's slot, while both are open.
     partner: Option<u32>,
     /// The partner has failed, so this end is reset once its peer has what came before.
@@ -56,6 +56,8 @@ pub(crate) struct Link {
 /// What a loop's links share.
 #[derive(Default)]
 pub(crate) struct Links {
+    /// By slot, and meaningful for the linked ones. Every message visits two, so they lie close together.
+    ends: Vec<Link>,
     pairs: usize,
     /// Made for the first bulk transfer, and closed with the last pair. It is empty between uses.
     pipe: Option<Pipe>,
@@ -85,7 +87,10 @@ impl Connection<'_> {
             return Err(LinkError::Taken);
         }
         for (end, partner) in [(slot, other), (other, slot)] {
-            reactor.attend(end).link = Some(Link { partner: Some(partner), ..Link::default() });
+            let ends = &mut reactor.connections.links.ends;
+            ends.resize_with(ends.len().max(end as usize + 1), Link::default);
+            ends[end as usize] = Link { partner: Some(partner), ..Link::default() };
+            reactor.touch(end);
             reactor.clear(end, Flags::PAUSED | Flags::EOF_TOLD);
             reactor.set(end, Flags::LINKED);
         }
@@ -97,7 +102,7 @@ impl Connection<'_> {
 impl Reactor {
     #[inline]
     fn link_of(&mut self, slot: u32) -> &mut Link {
-        self.extra(slot).link.get_or_insert_default()
+        &mut self.connections.links.ends[slot as usize]
     }
 
     /// Whether it is linked, and new input need not wait.
@@ -182,9 +187,9 @@ impl Reactor {
         let spliced = spliced.map_err(|error| self.fail(from, error)).ok()?;
         let count = spliced.sent + spliced.rest.len();
         self.counters().received_bytes.add(count);
-        self.counters().sent_bytes.add(spliced.sent);
         self.counters().writes.add(usize::from(count > 0));
-        (self.connections[from].idle_sweeps, self.connections[to].idle_sweeps) = (0, 0);
+        self.note_sent(to, spliced.sent);
+        self.connections[from].idle_sweeps = 0;
         self.link_of(to).has_traffic = true;
         if self.has(from, Flags::STAMPED) {
             self.stamp_read(from);

@@ -79,7 +79,7 @@ impl Reactor {
     }
 
     #[inline]
-    fn note_sent(&mut self, slot: u32, count: usize) {
+    pub(super) fn note_sent(&mut self, slot: u32, count: usize) {
         if count > 0 {
             let connection = &mut self.connections[slot];
             (connection.idle_sweeps, connection.stalled_sweeps) = (0, 0);

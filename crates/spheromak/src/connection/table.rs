@@ -9,7 +9,7 @@ use super::deadlines::ConnectionTimers;
 use super::dial::Dial;
 use super::filtering::Filtering;
 use super::input::Unconsumed;
-use super::link::{Link, Links};
+use super::link::Links;
 use super::output::Marks;
 use super::preamble::Preamble;
 use super::redial::Redial;
@@ -181,7 +181,6 @@ pub(crate) struct Extra {
     pub(crate) timers: ConnectionTimers,
     pub(crate) subscriptions: Subscriptions,
     pub(crate) filtering: Option<Filtering>,
-    pub(crate) link: Option<Link>,
     pub(crate) preamble: Option<Box<Preamble>>,
     pub(crate) dial: Option<Box<Dial>>,
     pub(crate) redial: Option<Box<Redial>>,
@@ -202,7 +201,6 @@ impl Extra {
             && self.timers.is_empty()
             && self.subscriptions.is_empty()
             && self.filtering.is_none()
-            && self.link.is_none()
             && self.preamble.is_none()
             && self.dial.is_none()
             && self.redial.is_none()

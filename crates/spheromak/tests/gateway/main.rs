@@ -9,4 +9,5 @@ mod links;
 mod protocols;
 mod proxy_protocol;
 mod secure;
+mod simulated;
 mod tls;
