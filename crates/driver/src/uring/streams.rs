@@ -36,7 +36,7 @@ bitflags::bitflags! {
         const COPIES = 1 << 15;
         const SPLICING = 1 << 14;
         /// The request that RECEIVE stands for only waits for input.
-        const POLLING = 1 << 15;
+        const POLLING = 1 << 13;
     }
 }
 
