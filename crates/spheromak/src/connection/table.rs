@@ -114,6 +114,7 @@ bitflags::bitflags! {
             | Self::HELD_PUBLISH.bits() | Self::SWITCHING.bits() | Self::MOVING.bits()
             | Self::HELD_LINK.bits();
         const NO_FRAMES = Self::HELD.bits() | Self::OPENING.bits() | Self::CLOSING.bits()
+            | Self::OWES_MOVED.bits()
             | Self::LINKED.bits();
         const NO_IO = Self::CONNECTING.bits() | Self::RELEASING.bits();
     }
