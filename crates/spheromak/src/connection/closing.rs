@@ -113,6 +113,10 @@ impl Reactor {
             }
             self.blame(slot, CloseReason::Io(error));
         }
+        if self.connections[slot].queued() > 0 {
+            // A peer that still reads must not take the cut stream for a whole one.
+            self.set(slot, Flags::RESET);
+        }
         // The peer may have replied before it reset, so its input is still read.
         self.refuse_output(slot, Flags::FINISHING | Flags::SEALED | Flags::SHUT | Flags::BROKEN);
         self.clear(slot, Flags::FULL | Flags::HELD_OUTPUT);
