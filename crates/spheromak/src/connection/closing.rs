@@ -69,8 +69,11 @@ impl Reactor {
     }
 
     /// Mail can arrive in the middle of a callback, which must still get all of its reply out.
+    /// So must the calls that were mailed before, which run at the next service.
     pub(crate) fn close_from_elsewhere(&mut self, slot: u32) {
-        if self.connections[slot].session.is_some() {
+        let connection = &self.connections[slot];
+        let has_calls = connection.extra.as_ref().is_some_and(|extra| !extra.calls.is_empty());
+        if connection.session.is_some() && !has_calls {
             self.close(slot, CloseReason::Closed);
         } else {
             self.refuse_output(slot, Flags::OWES_CLOSE);

@@ -62,9 +62,6 @@ impl Reactor {
         if self.has(slot, Flags::ENDED) {
             return;
         }
-        if self.has(slot, Flags::OWES_CLOSE) {
-            self.close(slot, CloseReason::Closed);
-        }
         self.open_if_ready(state, slot);
         if !self.has(slot, Flags::OPENING | Flags::DEAD) {
             self.run_owed_callbacks(state, slot);
@@ -95,6 +92,9 @@ impl Reactor {
                 self.connections[slot].extra.as_mut().and_then(|extra| extra.calls.pop_front())
         {
             self.call(state, slot, |scope| call.finish(scope));
+        }
+        if self.has(slot, Flags::OWES_CLOSE) {
+            self.close(slot, CloseReason::Closed);
         }
         if self.clear(slot, Flags::OWES_SHUTDOWN)
             && !self.has(slot, Flags::CLOSING | Flags::SHUTDOWN_TOLD)
