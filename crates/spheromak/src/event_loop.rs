@@ -257,6 +257,7 @@ impl Turner {
             self.dispatch(state);
             self.reactor.kill_all();
             self.reactor.settle(state);
+            self.reactor.connections.is_closed = true;
             wait = Wait::Until(self.reactor.now() + Duration::from_millis(1));
         }
         self.reactor.settle(state);

@@ -127,7 +127,8 @@ impl<'a, S: 'static> LoopContext<'a, S> {
     /// Opens a connection on this loop. A name is resolved on the pool, and each address is tried.
     ///
     /// The handler gets either `on_open` or `on_connect_failed`. What is sent to the id before that
-    /// waits for the connection.
+    /// waits for the connection. On a loop that is stopping it fails at once, and a handler that
+    /// keeps trying there is soon dropped without a callback.
     pub fn connect(&mut self, target: impl Into<Target>, handler: impl Handler<S>) -> ConnId {
         self.dial(target.into(), session::boxed(handler), None)
     }

@@ -11,7 +11,7 @@ use spheromak_driver::{Address, SocketOptions};
 use super::Flags;
 use super::deadlines::Deadline;
 use crate::filter::MakeFilter;
-use crate::group::{Content, Group, Work};
+use crate::group::{Content, Group, Phase, Work};
 use crate::proxy_protocol::{Header, Version};
 use crate::session::Session;
 use crate::{CloseReason, ConnId, Endpoint, Filter, Reactor, Result, host};
@@ -88,6 +88,9 @@ impl Reactor {
         session: Box<dyn Session>,
         done: Option<Done>,
     ) -> ConnId {
+        if self.connections.is_closed {
+            return ConnId::NOBODY;
+        }
         self.group.add_load(self.loop_index());
         let slot = self.add_connection(session, Flags::CONNECTING);
         let (id, deadline) = (self.connections[slot].id, self.deadline_in(target.timeout));
@@ -102,6 +105,9 @@ impl Reactor {
             Some(Ok(filter)) => self.install_filter(slot, filter),
             Some(Err(error)) => self.kill(slot, CloseReason::Error(error)),
             None => {}
+        }
+        if self.phase == Phase::Stopping {
+            self.kill(slot, CloseReason::Shutdown);
         }
         if !target.preamble.is_empty() {
             self.send_preamble(slot, &target.preamble);

@@ -235,6 +235,8 @@ pub(crate) struct Connections {
     pub(super) serial: u32,
     pub(super) is_idle_sweep_set: bool,
     pub(super) is_stall_sweep_set: bool,
+    /// A stop has reported its closes. It would never end if handlers could go on connecting.
+    pub(crate) is_closed: bool,
 }
 
 impl Connections {
