@@ -25,7 +25,9 @@ const UNREAD_LIMIT_BYTES: usize = 8 * UNREAD_BYTES;
 const MESSAGE_BYTES: usize = 32;
 /// A run is cut here, so that dropping the oldest drops little more than it must.
 const RUN_BYTES: usize = 64 * 1024;
-const RECHECK: Duration = Duration::from_micros(200);
+/// Paused publishers look again after this, and then ever less often.
+const FIRST_RECHECK: Duration = Duration::from_micros(200);
+const LONGEST_RECHECK: Duration = Duration::from_millis(50);
 
 /// What happens to a subscriber that falls too far behind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -113,6 +115,7 @@ pub(crate) struct Topics {
     is_recheck_set: bool,
     #[cfg(feature = "backplane")]
     pub(crate) bridge: Option<Box<crate::backplane::Bridge>>,
+    recheck: Duration,
 }
 
 /// A connection's side of its topics.
@@ -263,6 +266,7 @@ impl Reactor {
             return;
         }
         if self.group.unread_bytes() <= UNREAD_BYTES / 2 || self.phase == Phase::Stopping {
+            self.topics.recheck = Duration::ZERO;
             for id in mem::take(&mut self.topics.held) {
                 if let Some(slot) = self.find(id) {
                     self.clear(slot, Flags::HELD_PUBLISH);
@@ -270,7 +274,8 @@ impl Reactor {
                 }
             }
         } else if !mem::replace(&mut self.topics.is_recheck_set, true) {
-            self.later(RECHECK, |reactor| reactor.topics.is_recheck_set = false);
+            self.topics.recheck = (self.topics.recheck * 2).clamp(FIRST_RECHECK, LONGEST_RECHECK);
+            self.later(self.topics.recheck, |reactor| reactor.topics.is_recheck_set = false);
         }
     }
 
