@@ -1,6 +1,27 @@
 //! The ways in which reactors fail, each tried on every back end.
 
+#[path = "../support/memory.rs"]
+mod memory;
 #[path = "../support/rig/mod.rs"]
 mod rig;
+#[cfg(target_os = "linux")]
+#[path = "../support/seccomp.rs"]
+mod seccomp;
 
+mod accepting;
+mod backpressure;
 mod closing;
+mod connecting;
+mod crowds;
+#[cfg(target_os = "linux")]
+mod fallback;
+mod framing;
+mod identity;
+mod moves;
+mod ordering;
+mod panics;
+mod sending;
+mod stopping;
+mod tasks;
+mod timers;
+mod topics;

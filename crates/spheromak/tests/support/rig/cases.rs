@@ -2,10 +2,12 @@
 
 use std::cell::Cell;
 use std::io::Write;
+use std::ops::Range;
 use std::process::{self, Command};
 use std::{env, io, thread};
 
 use spheromak::Backend;
+use spheromak::testing::simulate_seeds;
 
 use super::{PATIENCE, Rig, journal};
 
@@ -13,6 +15,8 @@ use super::{PATIENCE, Rig, journal};
 const CHILD: &str = "SPHEROMAK_CHILD_CASE";
 /// Not zero, which a child that ran nothing would exit with too.
 const PASSED: i32 = 42;
+/// The environment variable `SPHEROMAK_SEED` names others, such as `17` or `0..1000`.
+const SEEDS: Range<u64> = 0..4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -24,11 +28,18 @@ pub enum Transport {
 pub struct Cases {
     pub backends: Vec<Backend>,
     pub transports: Vec<Transport>,
+    /// For the simulator.
+    pub seeds: Range<u64>,
 }
 
 /// For a body that deals with the world only through its [`Rig`].
 pub fn everywhere(body: impl Fn(&Rig)) {
-    Cases::kernel().run(body);
+    Cases { seeds: SEEDS, ..Cases::kernel() }.run(body);
+}
+
+/// For a body that needs exact times.
+pub fn simulated(body: impl Fn(&Rig)) {
+    Cases { backends: vec![], transports: vec![], seeds: SEEDS }.run(body);
 }
 
 /// For a body that needs real sockets, threads or time.
@@ -47,9 +58,18 @@ pub fn alone(body: impl FnOnce()) {
     isolate(&["alone".into()], |_| body.take().unwrap()());
 }
 
+/// Ends a case as passed without the checks that follow a body, for one that cannot clean up.
+pub fn pass_now() -> ! {
+    process::exit(PASSED)
+}
+
 impl Cases {
     pub fn kernel() -> Self {
-        Self { backends: Backend::native(), transports: vec![Transport::Tcp, Transport::Unix] }
+        Self {
+            backends: Backend::native(),
+            transports: vec![Transport::Tcp, Transport::Unix],
+            seeds: 0..0,
+        }
     }
 
     pub fn run(self, body: impl Fn(&Rig)) {
@@ -60,7 +80,13 @@ impl Cases {
                 cases.push((backend.clone(), transport));
             }
         }
-        isolate(&names, |index| Rig::run(cases[index].0.clone(), cases[index].1, &body));
+        names.extend((!self.seeds.is_empty()).then(|| "simulator".into()));
+        isolate(&names, |index| match cases.get(index) {
+            Some((backend, transport)) => Rig::run(backend.clone(), *transport, None, &body),
+            None => simulate_seeds(self.seeds.clone(), |simulation| {
+                Rig::run(Backend::Auto, Transport::Tcp, Some(simulation.seed()), &body);
+            }),
+        });
     }
 }
 
@@ -91,7 +117,7 @@ fn isolate(names: &[String], mut run: impl FnMut(usize)) {
         if let Some(index) = names.iter().position(|name| label(name) == wanted) {
             prepare_child();
             run(index);
-            process::exit(PASSED);
+            pass_now();
         }
         return;
     }
@@ -108,6 +134,8 @@ fn isolate(names: &[String], mut run: impl FnMut(usize)) {
 /// Returns a report if it failed.
 fn run_child(test: &str, label: &str, name: &str) -> Option<String> {
     let mut command = Command::new(env::current_exe().unwrap());
+    // Some cases panic on purpose, and resolving a backtrace takes longer than most tests.
+    command.env("RUST_BACKTRACE", "0");
     let output = command.args(["--exact", test, "--nocapture"]).env(CHILD, label).output().unwrap();
     let errors = String::from_utf8_lossy(&output.stderr);
     (output.status.code() != Some(PASSED))

@@ -1,5 +1,6 @@
 //! Real sockets, descriptors and threads.
 
+use std::os::unix::fs::FileTypeExt;
 use std::time::Duration;
 use std::{fs, io, thread};
 
@@ -10,7 +11,8 @@ use spheromak::Address;
 
 use super::{Wire, ms};
 
-pub(super) fn connect(address: &Address) -> io::Result<Socket> {
+/// A non-blocking socket.
+pub fn connect_socket(address: &Address) -> io::Result<Socket> {
     let address = match address {
         Address::Ip(address) => SockAddr::from(*address),
         Address::Unix(path) => SockAddr::unix(path)?,
@@ -46,6 +48,13 @@ impl Wire for Socket {
 /// How many descriptors this process has open.
 pub fn descriptors() -> usize {
     fs::read_dir("/dev/fd").unwrap().count()
+}
+
+/// How many of them are sockets.
+pub(super) fn sockets() -> usize {
+    let entries = fs::read_dir("/dev/fd").unwrap().flatten();
+    let kinds = entries.filter_map(|entry| Some(fs::metadata(entry.path()).ok()?.file_type()));
+    kinds.filter(FileTypeExt::is_socket).count()
 }
 
 /// Watches the other threads for a moment.

@@ -1,4 +1,5 @@
-//! Runs one test body on every back end, over TCP and Unix sockets, and checks what it leaves behind.
+//! Runs one test body on every back end, over TCP and Unix sockets, and in the simulator under
+//! several seeds. Then it checks what the body has left behind.
 //!
 //! Include it with `#[path = "../support/rig/mod.rs"] mod rig;`.
 //!
@@ -13,7 +14,7 @@
 //!
 //! Each case has a process of its own, so it may count descriptors and memory, lower limits, and
 //! read the log. To run only some cases, set `SPHEROMAK_CASES` to a part of their names, such as
-//! `uring/tcp`.
+//! `uring/tcp` or `simulator`.
 #![allow(dead_code, unused_imports, reason = "each test program uses a part")]
 
 mod cases;
@@ -22,67 +23,90 @@ mod journal;
 mod kernel;
 mod pattern;
 mod script;
+mod served;
+mod simulation;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use spheromak::codec::Codec;
-use spheromak::{Address, Backend, Limits, LoopContext, LoopHandle, Server};
+use spheromak::testing::Simulation;
+use spheromak::{Address, Backend, Limits, Server};
 
-pub use cases::{Cases, Transport, alone, everywhere, on_kernel, on_tcp};
+pub use cases::{Cases, Transport, alone, everywhere, on_kernel, on_tcp, pass_now, simulated};
 pub use client::{Client, Wire};
 pub use journal::{closes, count, logged, note, notes, opens};
-pub use kernel::descriptors;
+pub use kernel::{connect_socket, descriptors};
 pub use pattern::{assert_pattern, pattern};
 pub use script::{Cx, Probe, Script, echo, lines, raw};
+use served::Loops;
+pub use served::Served;
+#[cfg(feature = "tls")]
+pub use tls::Tls;
 
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
 
 /// How long anything that should happen may take, on a machine that is busy with other things.
-const PATIENCE: Duration = Duration::from_secs(40);
+pub const PATIENCE: Duration = Duration::from_secs(40);
 
 pub const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
+/// Stops a server and waits for it.
+type Stop = Box<dyn FnOnce(&Rig)>;
+
 /// One case of a test: a back end, a kind of socket, and the servers started so far.
 pub struct Rig {
     backend: Backend,
     transport: Transport,
+    simulation: Option<Rc<Simulation>>,
     folder: tempfile::TempDir,
     addresses: Cell<usize>,
-    /// Each stops a server and waits for it.
-    servers: RefCell<Vec<Box<dyn FnOnce()>>>,
-    /// The descriptors that the servers held when they had started.
-    server_descriptors: Cell<usize>,
+    servers: RefCell<Vec<Stop>>,
+    /// The sockets that the process inherited, and its listeners.
+    idle_sockets: Cell<usize>,
 }
 
 impl Rig {
-    fn run(backend: Backend, transport: Transport, body: &dyn Fn(&Self)) {
+    fn run(backend: Backend, transport: Transport, seed: Option<u64>, body: &dyn Fn(&Self)) {
         let rig = Self {
             backend,
             transport,
+            simulation: seed.map(|seed| Rc::new(Simulation::new(seed))),
             folder: tempfile::tempdir().unwrap(),
             addresses: Cell::new(0),
             servers: RefCell::default(),
-            server_descriptors: Cell::new(0),
+            idle_sockets: Cell::new(kernel::sockets()),
         };
         let before = descriptors();
         body(&rig);
         rig.until("each open has had its close", || opens().len() == closes().len());
-        let idle = before + rig.server_descriptors.get();
-        rig.until("the connections' descriptors are closed", || descriptors() <= idle);
+        rig.until("the connections' sockets are closed", || match &rig.simulation {
+            Some(simulation) => simulation.open_sockets() == 0,
+            None => kernel::sockets() <= rig.idle_sockets.get(),
+        });
         rig.assert_asleep();
-        rig.servers.take().into_iter().for_each(|stop| stop());
-        rig.until("the servers' descriptors are closed", || descriptors() == before);
+        rig.servers.take().into_iter().for_each(|stop| stop(&rig));
+        rig.until("every descriptor is closed", || descriptors() == before);
         journal::assert_one_close_for_each_open();
     }
 
     pub fn backend(&self) -> Backend {
         self.backend.clone()
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.simulation.is_some()
+    }
+
+    /// For a test's own random choices.
+    pub fn seed(&self) -> u64 {
+        self.simulation.as_ref().map_or(0, |simulation| simulation.seed())
     }
 
     pub fn is_tcp(&self) -> bool {
@@ -119,21 +143,19 @@ impl Rig {
 
     /// Starts any server on this case's back end. It is stopped after the test.
     pub fn start<S: 'static>(&self, server: Server<S>) -> Served<'_, S> {
-        self.start_on(self.backend(), server)
-    }
-
-    pub fn start_on<S: 'static>(&self, backend: Backend, server: Server<S>) -> Served<'_, S> {
-        let before = descriptors();
-        let running = server.backend(backend).start().unwrap();
-        let added = descriptors().saturating_sub(before);
-        self.server_descriptors.set(self.server_descriptors.get() + added);
-        let (addresses, loops) = (running.addresses().to_vec(), running.loops());
+        let running = match &self.simulation {
+            Some(simulation) => Loops::Simulated(simulation.start(server).unwrap()),
+            None => Loops::Threads(server.backend(self.backend()).start().unwrap()),
+        };
+        let (addresses, loops) =
+            (running.running().addresses().to_vec(), running.running().loops());
+        self.idle_sockets.set(self.idle_sockets.get() + addresses.len());
         let running = Rc::new(RefCell::new(Some(running)));
         let served = Served { rig: self, addresses, loops, running: running.clone() };
-        self.servers.borrow_mut().push(Box::new(move || {
-            if let Some(running) = running.take() {
-                running.stop();
-                running.join().unwrap();
+        self.servers.borrow_mut().push(Box::new(move |rig| {
+            if let Some(loops) = running.take() {
+                loops.running().stop();
+                loops.join(rig);
             }
         }));
         served
@@ -144,17 +166,35 @@ impl Rig {
     }
 
     pub fn try_connect(&self, address: &Address) -> std::io::Result<Client<'_>> {
-        Ok(Client::new(self, Box::new(kernel::connect(address)?)))
+        let wire = match &self.simulation {
+            Some(simulation) => simulation::connect(simulation, address)?,
+            None => Box::new(connect_socket(address)?),
+        };
+        Ok(Client::new(self, wire))
     }
 
     /// The clock that the servers' timers follow.
     pub fn now(&self) -> Instant {
-        Instant::now()
+        self.simulation.as_ref().map_or_else(Instant::now, |simulation| simulation.now())
     }
 
     /// Lets time pass. Use it to show that something does not happen, never to wait for something.
     pub fn pass(&self, time: Duration) {
-        std::thread::sleep(time);
+        if !self.is_simulated() {
+            return std::thread::sleep(time);
+        }
+        let end = self.now() + time;
+        while self.now() < end {
+            self.step();
+        }
+    }
+
+    /// Lets the servers get on a very little.
+    pub fn step(&self) {
+        match &self.simulation {
+            Some(simulation) => simulation::step(simulation),
+            None => std::thread::yield_now(),
+        }
     }
 
     /// Waits until `condition` holds.
@@ -166,6 +206,17 @@ impl Rig {
             self.pass(pause);
             pause = ms(2).min(pause * 2);
         }
+    }
+
+    /// Waits until `attempt` yields something.
+    #[track_caller]
+    pub fn until_some<T>(&self, what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+        let mut result = None;
+        self.until(what, || {
+            result = attempt();
+            result.is_some()
+        });
+        result.unwrap()
     }
 
     /// Waits until a handler has made this [`note`].
@@ -184,78 +235,9 @@ impl Rig {
     /// Waits until no loop has anything to do, which never comes if one spins.
     #[track_caller]
     pub fn assert_asleep(&self) {
-        self.until("the loops sleep", kernel::other_threads_sleep);
-    }
-}
-
-/// A server that a [`Rig`] has started.
-pub struct Served<'a, S = ()> {
-    rig: &'a Rig,
-    pub addresses: Vec<Address>,
-    pub loops: Vec<LoopHandle<S>>,
-    running: Rc<RefCell<Option<spheromak::Running<S>>>>,
-}
-
-impl<'a, S: 'static> Served<'a, S> {
-    pub fn address(&self) -> &Address {
-        &self.addresses[0]
-    }
-
-    /// The first loop.
-    pub fn handle(&self) -> &LoopHandle<S> {
-        &self.loops[0]
-    }
-
-    /// A client of the first listener.
-    pub fn connect(&self) -> Client<'a> {
-        self.rig.connect(self.address())
-    }
-
-    /// A client whose [`Probe`] has opened, and that one's id.
-    #[track_caller]
-    pub fn open(&self) -> (Client<'a>, spheromak::ConnId) {
-        let (before, client) = (opens().len(), self.connect());
-        self.rig.until("the connection opens", || opens().len() > before);
-        (client, opens()[before])
-    }
-
-    /// Runs `task` on the first loop, and waits for its result.
-    #[track_caller]
-    pub fn run<T: Send + 'static>(
-        &self,
-        task: impl FnOnce(&mut LoopContext<S>) -> T + Send + 'static,
-    ) -> T {
-        let (sender, receiver) = mpsc::channel();
-        self.handle().post(move |cx| _ = sender.send(task(cx))).unwrap();
-        let mut result = None;
-        self.rig.until("a task has run", || {
-            result = receiver.try_recv().ok();
-            result.is_some()
-        });
-        result.unwrap()
-    }
-
-    /// Keeps the first loop in a callback during `act`, so that it finds all of that in one batch.
-    pub fn holding<T>(&self, act: impl FnOnce() -> T) -> T {
-        let ((entered, has_entered), (release, released)) =
-            (mpsc::channel(), mpsc::channel::<()>());
-        let hold = move |_: &mut LoopContext<S>| {
-            entered.send(()).unwrap();
-            _ = released.recv();
-        };
-        self.handle().post(hold).unwrap();
-        has_entered.recv().unwrap();
-        let result = act();
-        drop(release);
-        result
-    }
-
-    pub fn stop_listening(&self) {
-        self.running.borrow().as_ref().unwrap().stop_listening();
-    }
-
-    /// Waits until the server has stopped or drained.
-    pub fn join(&self) {
-        self.running.take().unwrap().join().unwrap();
+        match &self.simulation {
+            Some(simulation) => simulation.settle(),
+            None => self.until("the loops sleep", kernel::other_threads_sleep),
+        }
     }
 }

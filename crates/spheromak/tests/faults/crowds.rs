@@ -1,0 +1,78 @@
+//! Many connections at once, and greedy ones among them.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use spheromak::codec::Raw;
+use spheromak::{Backend, Server};
+
+use crate::rig::*;
+
+#[test]
+fn a_nonstop_sender_starves_neither_a_pinger_nor_a_timer() {
+    static RECEIVED: AtomicUsize = AtomicUsize::new(0);
+    static READS_SINCE_TICK: AtomicUsize = AtomicUsize::new(0);
+    static IS_OVER: AtomicBool = AtomicBool::new(false);
+
+    on_kernel(|rig| {
+        // It is slower than its sender, so its socket never runs dry.
+        let sink = raw(|_, bytes| {
+            assert_pattern(bytes, RECEIVED.fetch_add(bytes.len(), Relaxed));
+            READS_SINCE_TICK.fetch_add(1, Relaxed);
+            thread::sleep(ms(if IS_OVER.load(Relaxed) { 0 } else { 1 }));
+        });
+        let server = Server::new().loops(1).listen(rig.address(), echo().factory());
+        let server = rig.start(server.listen(rig.address(), sink.factory()));
+        let timer = server.run(|cx| cx.every(ms(10), |_| note(READS_SINCE_TICK.swap(0, Relaxed))));
+        let mut socket = connect_socket(&server.addresses[1]).unwrap();
+        socket.set_nonblocking(false).unwrap();
+        let sender = thread::spawn(move || {
+            let mut sent = 0;
+            while !IS_OVER.load(Relaxed) {
+                socket.write_all(&pattern(sent..sent + 256 * KIB)).unwrap();
+                sent += 256 * KIB;
+            }
+            sent
+        });
+        rig.until("the sender is under way", || RECEIVED.load(Relaxed) > MIB);
+        let (mut pinger, ticks) = (server.connect(), notes().len());
+        (0..20).for_each(|_| assert_eq!(pinger.ask("ping"), "ping"));
+        rig.until("the timer has ticked", || notes().len() > ticks + 10);
+        server.run(move |cx| cx.cancel(timer));
+        IS_OVER.store(true, Relaxed);
+        let sent = sender.join().unwrap();
+        rig.until("the last byte has arrived", || RECEIVED.load(Relaxed) == sent);
+        // Ten reads fill a period, and a turn adds at most one for each receive buffer.
+        let most = notes().iter().map(|reads| reads.parse::<usize>().unwrap()).max().unwrap();
+        assert!(most <= 10 + 2 * 32, "{most} reads came between two ticks");
+    });
+}
+
+#[test]
+fn a_thousand_connections_get_their_bytes_and_eof_through_a_tiny_ring() {
+    let mut cases = Cases::kernel();
+    for backend in cases.backends.iter_mut().filter(|backend| matches!(backend, Backend::Uring)) {
+        *backend = Backend::UringSized { entries: 4, buffers: 2 };
+    }
+    cases.run(|rig| {
+        let server = rig.serve(Script::<Raw>::new(|_, cx, bytes| cx.write(bytes)));
+        let mut clients: Vec<_> = (0..1000).map(|_| server.connect()).collect();
+        rig.until("all have opened", || opens().len() == 1000);
+        server.holding(|| {
+            (0..).zip(&mut clients).for_each(|(at, client)| client.send(pattern(at..at + 50)));
+        });
+        (0..).zip(&mut clients).for_each(|(at, client)| client.expect_pattern(at..at + 50));
+        server.run(|cx| {
+            for (at, id) in (0..).zip(opens()) {
+                cx.send_to(id, pattern(at..at + 500)).unwrap();
+                cx.disconnect(id);
+            }
+        });
+        for (at, mut client) in (0..).zip(clients) {
+            client.expect_pattern(at..at + 500);
+            client.expect_eof();
+        }
+        assert_eq!(rig.until_closed(1000), ["closed"; 1000]);
+    });
+}
