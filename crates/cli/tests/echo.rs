@@ -1,12 +1,76 @@
-//! `spheromak echo` under the options that choose how it listens.
+//! `spheromak echo`, and what all servers share: refusals, signals and restarts.
 
 mod support;
 
 use std::io::{Read, Write};
-use std::net::UdpSocket;
-use std::process::Command;
+use std::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
 
+use rustix::process::{Pid, Signal, kill_process};
+use spheromak::Backend;
 use support::{PATIENCE, Server};
+
+/// The back ends that work here. One that does not is reported, and fails in CI.
+fn backends() -> Vec<&'static str> {
+    let works = |backend: &Backend| {
+        let Err(error) = backend.open() else { return true };
+        assert!(std::env::var_os("CI").is_none(), "CI must test every back end: {error}");
+        // The test runner would hide `eprintln!`.
+        std::io::stderr().write_all(format!("SKIPPED {backend}: {error}\n").as_bytes()).unwrap();
+        false
+    };
+    Backend::native().into_iter().filter(works).map(|backend| backend.name()).collect()
+}
+
+/// Sends `input` and EOF, and returns all that comes back.
+fn exchange(mut stream: TcpStream, input: &[u8]) -> Vec<u8> {
+    let (mut writer, mut output) = (stream.try_clone().unwrap(), Vec::new());
+    thread::scope(|scope| {
+        scope
+            .spawn(move || writer.write_all(input).and_then(|()| writer.shutdown(Shutdown::Write)));
+        stream.read_to_end(&mut output).unwrap();
+    });
+    output
+}
+
+/// A client that the server has accepted.
+fn served_client(server: &Server) -> TcpStream {
+    let mut stream = server.connect();
+    stream.write_all(b"!").unwrap();
+    stream.read_exact(&mut [0]).unwrap();
+    stream
+}
+
+fn signal(server: &Server, signal: Signal) {
+    kill_process(Pid::from_child(&server.process), signal).unwrap();
+}
+
+#[test]
+fn every_back_end_and_threading_model_echoes_exactly() {
+    let mut input = vec![0; 1 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut input);
+    for backend in backends() {
+        for (loops, workers) in [("1", "0"), ("1", "2"), ("2", "0"), ("2", "2")] {
+            let arguments = ["echo", "--backend", backend, "--loops", loops, "--workers", workers];
+            let server = Server::start(&arguments);
+            assert!(exchange(server.connect(), &input) == input, "{arguments:?}");
+        }
+    }
+}
+
+#[test]
+fn upper_changes_ascii_letters_only() {
+    for workers in ["0", "2"] {
+        let server = Server::start(&["echo", "--upper", "--workers", workers]);
+        assert_eq!(
+            exchange(server.connect(), "Grüße, 42\r\n".as_bytes()),
+            "GRüßE, 42\r\n".as_bytes()
+        );
+    }
+}
 
 #[test]
 fn datagrams_come_back_from_the_loop_and_from_the_pool() {
@@ -24,28 +88,113 @@ fn datagrams_come_back_from_the_loop_and_from_the_pool() {
 fn every_way_to_balance_serves() {
     for name in ["round-robin", "least-connections", "Least-Busy", "hash", "reuseport"] {
         let server = Server::start(&["echo", "--loops", "2", "--balance", name]);
-        let (mut client, mut reply) = (server.connect(), [0; 5]);
-        client.write_all(b"hello").unwrap();
-        client.read_exact(&mut reply).unwrap();
-        assert_eq!(&reply, b"hello");
+        assert_eq!(exchange(server.connect(), b"hello"), b"hello");
     }
 }
 
 #[test]
+fn the_idle_timeout_closes_a_silent_client() {
+    let server = Server::start(&["echo", "--idle-timeout", "50ms"]);
+    assert_eq!(server.connect().read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
+fn the_connection_limit_closes_the_client_past_it() {
+    let server = Server::start(&["echo", "--max-connections", "1"]);
+    let first = served_client(&server);
+    assert_eq!(server.connect().read(&mut [0]).unwrap(), 0);
+    assert_eq!(exchange(first, b"still served"), b"still served");
+}
+
+#[track_caller]
+fn assert_refused(arguments: &[&str], words: &[&str]) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_spheromak"));
+    command.arg("echo").args(arguments).env_remove("RUST_LOG").stdin(Stdio::null());
+    let output = command.output().unwrap();
+    let text = String::from_utf8(output.stderr).unwrap();
+    // Where io_uring is forbidden, a warning says so first.
+    let lines: Vec<_> = text.lines().filter(|line| !line.contains("so epoll is used")).collect();
+    assert!(matches!(output.status.code(), Some(1 | 2)), "{arguments:?}: {}", output.status);
+    assert!(output.stdout.is_empty() && lines.len() == 1, "{arguments:?}: {text}");
+    assert!(words.iter().all(|word| lines[0].contains(word)), "{arguments:?}: {text}");
+}
+
+#[test]
+fn a_port_in_use_gets_one_clear_line() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    assert_refused(&["--listen", &address], &[&address, "in use"]);
+}
+
+#[test]
+fn a_bad_address_gets_one_clear_line() {
+    for address in ["7000", "127.0.0.1", "127.0.0.1:70000", "unix:"] {
+        assert_refused(&["--listen", address], &[address, "HOST:PORT"]);
+    }
+    assert_refused(&["--listen", "unix:/no/such/folder/socket"], &["/no/such/folder/socket"]);
+}
+
+#[test]
+fn a_bad_flag_gets_one_clear_line() {
+    assert_refused(&["--louder"], &["--louder"]);
+    assert_refused(&["--backend", "iocp"], &["iocp", "epoll"]);
+    assert_refused(&["--loops", "many"], &["--loops", "many"]);
+    assert_refused(&["--loops", "0", "--listen", "127.0.0.1:0"], &["loops"]);
+    assert_refused(&["--idle-timeout", "soon"], &["--idle-timeout", "soon"]);
+}
+
+#[test]
 fn options_that_cannot_work_get_one_clear_line() {
-    let cases: [(&[&str], &str); 3] = [
-        (&["--balance", "random"], "the ways to balance are round-robin, "),
-        (&["--udp", "--listen", "unix:echo.sock"], "UDP needs an IP address"),
-        (&["--udp", "--tls-cert", "a.pem", "--tls-key", "a.pem"], "does not go with --udp"),
-    ];
-    for (options, expected) in cases {
-        let output = Command::new(env!("CARGO_BIN_EXE_spheromak"))
-            .arg("echo")
-            .args(options)
-            .output()
-            .unwrap();
-        let errors = String::from_utf8(output.stderr).unwrap();
-        assert!(!output.status.success() && errors.contains(expected), "{errors}");
-        assert_eq!(errors.lines().count(), 1, "{errors}");
+    assert_refused(&["--balance", "random"], &["the ways to balance are round-robin, "]);
+    assert_refused(&["--udp", "--listen", "unix:echo.sock"], &["UDP needs an IP address"]);
+    let tls = ["--udp", "--tls-cert", "a.pem", "--tls-key", "a.pem"];
+    assert_refused(&tls, &["does not go with --udp"]);
+}
+
+/// Sends until the server takes no more, so that it owes a reply.
+fn clog(stream: &mut TcpStream) {
+    stream.set_write_timeout(Some(Duration::from_millis(100))).unwrap();
+    // A write can also time out because the server has not had its turn yet.
+    for _ in 0..2 {
+        while stream.write(&[b'x'; 1 << 16]).is_ok() {}
+        stream.peek(&mut [0]).unwrap();
+    }
+}
+
+#[test]
+fn sigterm_and_sigint_drain_and_exit_with_zero() {
+    for (backend, which) in backends().into_iter().zip([Signal::TERM, Signal::INT].repeat(4)) {
+        let mut server = Server::start(&["echo", "--backend", backend]);
+        let (mut idle, mut owed) = (served_client(&server), served_client(&server));
+        clog(&mut owed);
+        signal(&server, which);
+        assert_eq!(idle.read(&mut [0]).unwrap(), 0);
+        let mut reply = Vec::new();
+        owed.read_to_end(&mut reply).expect("the reply was cut short");
+        assert!(!reply.is_empty() && reply.iter().all(|&byte| byte == b'x'));
+        assert_eq!(server.process.wait().unwrap().code(), Some(0), "on {backend}");
+    }
+}
+
+#[test]
+fn a_second_signal_ends_a_drain_at_once() {
+    let mut server = Server::start(&["echo"]);
+    let (mut idle, mut stuck) = (served_client(&server), served_client(&server));
+    clog(&mut stuck);
+    signal(&server, Signal::TERM);
+    assert_eq!(idle.read(&mut [0]).unwrap(), 0);
+    signal(&server, Signal::TERM);
+    assert_eq!(server.process.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
+}
+
+#[test]
+fn the_port_binds_again_right_after_a_kill() {
+    for backend in backends() {
+        let mut first = Server::start(&["echo", "--backend", backend]);
+        let _client = served_client(&first);
+        first.process.kill().unwrap();
+        first.process.wait().unwrap();
+        let second = Server::start_at(&first.address.to_string(), &["echo", "--backend", backend]);
+        assert_eq!(exchange(second.connect(), b"back"), b"back");
     }
 }

@@ -19,9 +19,13 @@ pub struct Server {
 impl Server {
     /// Runs `spheromak ARGUMENTS`, and waits until it listens.
     pub fn start(arguments: &[&str]) -> Self {
+        Self::start_at("127.0.0.1:0", arguments)
+    }
+
+    pub fn start_at(address: &str, arguments: &[&str]) -> Self {
         let mut process = Command::new(env!("CARGO_BIN_EXE_spheromak"))
             .args(arguments)
-            .args(["--listen", "127.0.0.1:0"])
+            .args(["--listen", address])
             .env_remove("RUST_LOG")
             .stderr(Stdio::piped())
             .spawn()
