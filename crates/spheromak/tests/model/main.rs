@@ -5,6 +5,7 @@
 mod actor;
 mod client;
 mod ledger;
+mod orderings;
 mod program;
 mod run;
 mod simulator;
