@@ -1,6 +1,7 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use spheromak::testing::Simulation;
 use spheromak::{Address, Backoff, Reconnecting, Server};
 
 use crate::bare;
@@ -102,4 +103,37 @@ fn a_draining_loop_does_not_connect_again() {
         ticket.lock().unwrap().take().unwrap().skip();
         client.join();
     });
+}
+
+/// The pauses of a client whose server drops it at once four times, and then after a minute.
+fn simulated_pauses(seed: u64) -> Vec<Duration> {
+    let sim = Simulation::new(seed);
+    let listener = sim.listen("127.0.0.1:7000").unwrap();
+    let backoff = Backoff { first: ms(10_000), longest: ms(40_000) };
+    let client = sim.start(Server::new().loops(1)).unwrap();
+    let silent = spheromak::from_fn(spheromak::codec::Raw, |_, _| {});
+    client.on_loop(0, move |cx| cx.reconnect("127.0.0.1:7000", backoff, silent));
+    let mut peer = Some(listener.accept().unwrap());
+    let drop_after = |lasting| {
+        sim.advance(ms(lasting));
+        peer = None;
+        let dropped_at = sim.now();
+        sim.run_until(|| {
+            peer = listener.try_accept();
+            peer.is_some()
+        });
+        sim.now() - dropped_at
+    };
+    [0, 0, 0, 0, 60_000].map(drop_after).into()
+}
+
+#[test]
+fn pauses_are_jittered_by_the_seed_capped_and_reset_by_a_connection_that_lasts() {
+    let pauses = simulated_pauses(1);
+    for (pause, ceiling) in pauses.iter().zip([10, 20, 40, 40, 10]) {
+        assert!((ceiling / 2..=ceiling).contains(&pause.as_secs()), "{pauses:?}");
+    }
+    assert_eq!(pauses, simulated_pauses(1));
+    let seconds = |pauses: Vec<Duration>| pauses.iter().map(Duration::as_secs).collect::<Vec<_>>();
+    assert_ne!(seconds(pauses), seconds(simulated_pauses(2)));
 }
