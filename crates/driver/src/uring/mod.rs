@@ -83,7 +83,8 @@ impl Uring {
         match completion.op {
             Op::Receive => self.received(&completion),
             Op::Send if Loans::concerns(&completion) => self.sent_without_copy(completion),
-            Op::Send | Op::Writable => self.sent(&completion),
+            Op::Send => self.sent(&completion),
+            Op::Writable => self.writable(&completion),
             Op::Accept | Op::Poll => self.source_completed(&completion),
             Op::Cancel => None,
             op @ (Op::Bell | Op::Alarm) => {

@@ -10,7 +10,7 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue, types};
 pub(super) enum Op {
     Receive,
     Send,
-    /// Waits for a connect, or for room to send a file.
+    /// Waits for a connect, or for room to send.
     Writable,
     Accept,
     Poll,

@@ -16,6 +16,8 @@ pub(super) struct Source {
     /// The request that the kernel holds is being cancelled, and what it reports is out of date.
     is_outdated: bool,
     is_removed: bool,
+    /// Its poll has reported only a peer's half-close, as each new one would at once.
+    is_half_closed: bool,
 }
 
 enum Kind {
@@ -25,7 +27,14 @@ enum Kind {
 
 impl Source {
     fn new(kind: Kind) -> Self {
-        Self { kind, is_wanted: false, is_submitted: false, is_outdated: false, is_removed: false }
+        Self {
+            kind,
+            is_wanted: false,
+            is_submitted: false,
+            is_outdated: false,
+            is_removed: false,
+            is_half_closed: false,
+        }
     }
 
     fn op(&self) -> Op {
@@ -100,7 +109,7 @@ impl Uring {
                 Fd(watch.source.as_fd().as_raw_fd()),
                 watch.interest.to_poll() as u32,
             )
-            .multi(watch.trigger == Trigger::Edge)
+            .multi(watch.trigger == Trigger::Edge || source.is_half_closed)
             .build(),
         };
         // SAFETY: the source keeps its descriptor open while `is_submitted`, and no memory is named.
@@ -130,6 +139,11 @@ impl Uring {
                 };
                 let ready = ready.within(watch.interest);
                 source.is_wanted = watch.trigger != Trigger::OneShot || ready.is_empty();
+                source.is_half_closed = ready.is_empty();
+                if !ready.is_empty() && !completion.is_last() && watch.trigger != Trigger::Edge {
+                    source.is_outdated = true;
+                    self.ring.cancel(Op::Poll, id);
+                }
                 (!ready.is_empty()).then_some(Event::Ready(id, ready))
             }
         };

@@ -10,11 +10,14 @@ use super::ring::{Completion, Op};
 use super::{Uring, buffers};
 use crate::driver::RECEIVE_BYTES;
 use crate::transmit::{SEND_BYTES, transmit};
-use crate::{Event, Outgoing, Piece, Sent, Stream, socket};
+use crate::{Event, Outgoing, Ready, Sent, Stream, socket};
 
-/// Larger batches try a direct send first: the call then costs little beside the copy, and the
+/// Larger batches are sent directly: the call then costs little beside the copy, and the
 /// buffer is free again while it is still in cache.
 const DIRECT_BYTES: usize = 2048;
+/// The kernel cannot wait for room on a socket whose peer has half-closed, and would block a thread
+/// in each such send. So a send fails instead, and the driver waits.
+const SEND_FLAGS: i32 = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Default)]
@@ -218,36 +221,55 @@ impl Uring {
             stream.state.insert(State::SEND);
             // SAFETY: the socket stays in its slot while SEND is set, and the bytes are lent until the
             // last completion.
-            unsafe { self.ring.push(Op::Send, key, send.flags(libc::MSG_NOSIGNAL).build()) };
+            unsafe { self.ring.push(Op::Send, key, send.flags(SEND_FLAGS).build()) };
             return None;
         }
-        if batch.contiguous().is_none_or(|bytes| bytes.len() > DIRECT_BYTES) {
-            match transmit(stream.socket().expect("a batch was sent on a free slot"), &mut batch) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                result => return Some(Sent { batch, result }),
-            }
-        }
-        let fd = stream.fd();
-        let first = stream.batch.insert(batch).pieces().next();
-        if let Some(Piece::Bytes(bytes)) = first {
-            let send = opcode::Send::new(fd, bytes.as_ptr(), bytes.len().min(SEND_BYTES) as u32);
+        let socket = stream.socket().expect("a batch was sent on a free slot");
+        if let Some(bytes) = batch.contiguous().filter(|bytes| bytes.len() <= DIRECT_BYTES) {
+            let send = opcode::Send::new(stream.fd(), bytes.as_ptr(), bytes.len() as u32);
+            stream.batch = Some(batch);
             stream.state.insert(State::SEND);
-            // SAFETY: the socket and the batch stay in the slot, untouched, while SEND is set.
-            unsafe {
-                self.ring.push(Op::Send, slot.into(), send.flags(libc::MSG_NOSIGNAL).build())
-            };
-        } else {
-            self.await_writable(slot);
+            // SAFETY: the socket and the batch stay in the slot, untouched, while SEND is set. Moving
+            // the batch there has not moved its bytes.
+            unsafe { self.ring.push(Op::Send, slot.into(), send.flags(SEND_FLAGS).build()) };
+            return None;
         }
-        None
+        match transmit(socket, &mut batch) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                stream.batch = Some(batch);
+                self.await_writable(slot);
+                None
+            }
+            result => Some(Sent { batch, result }),
+        }
     }
 
     pub(super) fn await_writable(&mut self, slot: u32) {
+        self.poll_writable(slot, false);
+    }
+
+    fn poll_writable(&mut self, slot: u32, on_edges: bool) {
         let stream = &mut self.streams[slot as usize];
-        let poll = opcode::PollAdd::new(stream.fd(), libc::POLLOUT as u32);
+        let poll = opcode::PollAdd::new(stream.fd(), libc::POLLOUT as u32).multi(on_edges);
         stream.state.insert(State::WRITABLE);
         // SAFETY: the socket stays in its slot while WRITABLE is set.
         unsafe { self.ring.push(Op::Writable, slot.into(), poll.build()) };
+    }
+
+    /// Every poll on the ring reports a peer's half-close. That lasts, so only a poll for edges can
+    /// wait beyond it, and that one has to be cancelled once there is room.
+    pub(super) fn writable(&mut self, completion: &Completion) -> Option<Event> {
+        let slot = completion.key as u32;
+        let is_over = completion.result < 0
+            || !Ready::from_poll(completion.result as i16).is_empty()
+            || self.streams[slot as usize].state.contains(State::RELEASING);
+        match (is_over, completion.is_last()) {
+            (true, true) => return self.sent(completion),
+            (true, false) => self.ring.cancel(Op::Writable, slot.into()),
+            (false, true) => self.poll_writable(slot, true),
+            (false, false) => {}
+        }
+        None
     }
 
     #[inline]
