@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
@@ -39,7 +39,10 @@ impl Poller for Select {
         interest: Interest,
         _: Trigger,
     ) -> io::Result<()> {
-        self.watched.insert(fd.as_raw_fd(), (token, interest));
+        let Entry::Vacant(place) = self.watched.entry(fd.as_raw_fd()) else {
+            return Err(rustix::io::Errno::EXIST.into());
+        };
+        place.insert((token, interest));
         Ok(())
     }
 
