@@ -34,7 +34,8 @@ pub trait Driver {
         RandomState::new().hash_one(())
     }
 
-    /// Ends the current or the next [`wait`](Self::wait) from any thread.
+    /// Ends the current or the next [`wait`](Self::wait) from any thread. A wait lasts until
+    /// `next_event` has returned `None`, so a wake before that may be spent on it.
     fn waker(&self) -> Waker;
 
     /// Starts what was asked for, and sleeps until there are events. It may return early.

@@ -160,6 +160,8 @@ pub fn adopt(socket: OwnedFd) -> io::Result<(Stream, Address)> {
     }
     let local = socket.local_addr()?;
     socket.set_nonblocking(true)?;
+    #[cfg(target_vendor = "apple")]
+    socket.set_nosigpipe(true)?;
     let address = match local.as_socket() {
         Some(address) => Address::Ip(address),
         None => Address::Unix(local.as_pathname().unwrap_or(Path::new("")).into()),

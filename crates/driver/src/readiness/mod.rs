@@ -169,6 +169,8 @@ impl Driver for Readiness {
     }
 
     fn attach(&mut self, slot: u32, stream: Stream) {
+        // Replacing a live slot would close a descriptor that the poller still has.
+        assert!(self.socket(slot).is_none(), "a slot was reused before its release");
         let stream = match stream {
             Stream::Lending(lender) => {
                 let (socket, loans) = lender.into_parts();

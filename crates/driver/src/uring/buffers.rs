@@ -82,8 +82,8 @@ impl Buffers {
         let index = usize::from(self.tail & (self.limit - 1));
         self.tail = self.tail.wrapping_add(1);
         // SAFETY: `index` is below `limit`. There are at most `limit` buffers and this one was not
-        // in the ring, so the kernel is done with that entry. It reads the ring only inside this
-        // thread's system calls, so nothing races with the reference.
+        // in the ring, so the kernel is done with that entry. It never writes to the ring, and
+        // reads the entry again only once the new tail is stored.
         unsafe {
             let entry = self.entries.add(index).as_mut();
             entry.set_addr(address as u64);
