@@ -1,0 +1,6 @@
+//! What every back end promises through `Driver`, and that misusing one is no worse than a panic.
+
+mod rig;
+mod sources;
+mod streams;
+mod teardown;
