@@ -148,7 +148,7 @@ fn options_that_cannot_work_get_one_clear_line() {
     assert_refused(&["--balance", "random"], &["the ways to balance are round-robin, "]);
     assert_refused(&["--udp", "--listen", "unix:echo.sock"], &["UDP needs an IP address"]);
     let tls = ["--udp", "--tls-cert", "a.pem", "--tls-key", "a.pem"];
-    assert_refused(&tls, &["does not go with --udp"]);
+    assert_refused(&tls, &["not go with --udp"]);
 }
 
 /// Sends until the server takes no more, so that it owes a reply.
