@@ -69,9 +69,19 @@ fn transmit_pieces(socket: BorrowedFd<'_>, batch: &Outgoing) -> io::Result<usize
 
 #[cfg(target_os = "linux")]
 fn send_file(socket: BorrowedFd<'_>, file: &File, mut range: Range<u64>) -> io::Result<usize> {
+    use rustix::net::sockopt::set_tcp_cork;
+    const SPLICE_STEP_BYTES: usize = 64 * 1024;
+
     let wanted = (range.end - range.start).min(SEND_BYTES as u64) as usize;
     let send = || rustix::fs::sendfile(socket, file, Some(&mut range.start), wanted);
-    Ok(without_sigpipe(wanted, send)?)
+    // The kernel moves a file in steps, and without a cork sends short segments between them.
+    // A Unix socket has no cork and needs none.
+    let is_corked = wanted > SPLICE_STEP_BYTES && set_tcp_cork(socket, true).is_ok();
+    let sent = without_sigpipe(wanted, send);
+    if is_corked {
+        set_tcp_cork(socket, false)?;
+    }
+    Ok(sent?)
 }
 
 /// sendfile and splice have no MSG_NOSIGNAL, and can raise SIGPIPE even when they report progress.
