@@ -59,7 +59,7 @@ fn a_pipeline_of_every_framing_comes_apart_in_order() {
         &post("Content-Length: 5", "hello\r\n"),
         &chunked("2\r\nhe\r\n00A ; x=\"y\"\r\nllo, world\r\n0\r\nSum: 1\r\n\r\n"),
         "OPTIONS * HTTP/1.1\r\nHost: [::1]:80\r\n\r\n",
-        "PURGE /é HTTP/1.0\r\n\r\n",
+        "PURGE /é HTTP/1.2\r\nHost:\r\n\r\n",
     ];
     assert_eq!(
         parse(input.concat()),
@@ -210,6 +210,32 @@ fn a_target_comes_apart_into_host_path_and_query() {
         let request = owned.as_request();
         assert_eq!((request.host(), request.path()), (Some(host), path));
         assert_eq!(request.query_param("q").as_deref(), value);
+    }
+}
+
+/// Every byte in every place, since the parser looks at eight at a time.
+#[test]
+fn the_syntax_accepted_is_that_of_an_independent_parser() {
+    let template =
+        b"PATCH /0123456789/abcdefghi HTTP/1.0\r\nSome-Name: 0123456789 abcdefghi\r\nb:c\r\n\r\n";
+    // The two differ on purpose about minor versions.
+    let places = (0..template.len()).filter(|&place| place != 35);
+    for (place, byte) in places.flat_map(|place| (0..=255).map(move |byte| (place, byte))) {
+        let mut input = template.to_vec();
+        input[place] = byte;
+        let mut headers = [httparse::EMPTY_HEADER; 8];
+        let mut theirs = httparse::Request::new(&mut headers);
+        let is_valid = theirs.parse(&input).is_ok_and(|status| status.is_complete())
+            && theirs.path.is_some_and(|path| path.starts_with('/'));
+        let outcome = split::drive(Parser::default(), [&input[..]], |part| {
+            let Part::Whole(ours) = part else { return false };
+            assert_eq!((Some(ours.method()), Some(ours.target())), (theirs.method, theirs.path));
+            assert!(
+                ours.headers().eq(theirs.headers.iter().map(|field| (field.name, field.value)))
+            );
+            true
+        });
+        assert_eq!(outcome.frames[0], is_valid, "{}", input.escape_ascii());
     }
 }
 

@@ -58,7 +58,7 @@ impl Flow {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn envelope(
         &self,
         response: &Response<'_>,
@@ -69,12 +69,13 @@ impl Flow {
         Envelope::new(response, length, Terms { keep_alive, ..terms })
     }
 
-    /// After an error nothing has been written.
-    #[inline]
+    /// After an error nothing has been written. The response is borrowed, since moving one that
+    /// has just been built stalls the processor.
+    #[inline(always)]
     pub fn send<S: 'static>(
         &mut self,
         cx: &mut Cx<S>,
-        response: Response<'_>,
+        response: &mut Response<'_>,
         terms: Terms,
     ) -> Result<()> {
         let body = match &response.content {
@@ -82,17 +83,18 @@ impl Flow {
             Content::Owned(bytes) if bytes.len() < SHARED_BYTES => &bytes[..],
             _ => return self.send_indirect(cx, response, terms),
         };
-        let envelope = self.envelope(&response, Some(body.len() as u64), terms)?;
-        envelope.write(cx, &response, body);
+        let envelope = self.envelope(response, Some(body.len() as u64), terms)?;
+        envelope.write(cx, response, body);
         response.recycle();
         envelope.close_if_last(cx);
         Ok(())
     }
 
+    #[inline(never)]
     fn send_indirect<S: 'static>(
         &mut self,
         cx: &mut Cx<S>,
-        mut response: Response<'_>,
+        response: &mut Response<'_>,
         terms: Terms,
     ) -> Result<()> {
         let length = match &response.content {
@@ -102,7 +104,7 @@ impl Flow {
             Content::File(_, range) => Some(range.end.saturating_sub(range.start)),
             _ => None,
         };
-        let envelope = self.envelope(&response, length, terms)?;
+        let envelope = self.envelope(response, length, terms)?;
         let content = std::mem::replace(&mut response.content, Content::Borrowed(&[]));
         match content {
             Content::Job(job) => {
@@ -113,11 +115,11 @@ impl Flow {
             Content::Switch(switch) => {
                 let switch = switch.downcast::<Switch<S>>();
                 let switch = switch.map_err(|_| "an upgrade was made for another server")?;
-                envelope.write(cx, &response, &[]);
+                envelope.write(cx, response, &[]);
                 switch(cx);
             }
             body => {
-                envelope.write(cx, &response, &[]);
+                envelope.write(cx, response, &[]);
                 response.recycle();
                 self.send_body(cx, body, envelope);
             }
@@ -145,7 +147,7 @@ impl Flow {
         &mut self,
         cx: &mut Cx<S>,
         promise: Promise,
-        placeholder: Response<'_>,
+        placeholder: &mut Response<'_>,
         terms: Terms,
     ) {
         let (deliver, ticket) = (self.defer(cx, placeholder, terms), cx.ticket());
@@ -156,17 +158,17 @@ impl Flow {
     fn defer<S: 'static>(
         &mut self,
         cx: &mut Cx<S>,
-        placeholder: Response<'_>,
+        placeholder: &mut Response<'_>,
         terms: Terms,
     ) -> impl FnOnce(&mut Http<S>, &mut Cx<S>, Result<Response<'static>>) + Send + use<S> {
         self.hold(cx);
-        let more_fields = placeholder.fields;
+        let more_fields = placeholder.fields.take();
         move |http, cx, outcome| {
             let sent = outcome.and_then(|mut response| {
                 if let Some(fields) = more_fields {
                     response.fields.get_or_insert_default().append(*fields);
                 }
-                http.flow.send(cx, response, terms)
+                http.flow.send(cx, &mut response, terms)
             });
             if let Err(error) = sent {
                 http.flow.fail(cx, error);

@@ -58,11 +58,13 @@ impl<S: 'static> Http<S> {
         (&mut *self.service, Exchange { cx, flow: &mut self.flow })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn respond(&mut self, cx: &mut Cx<S>, request: Request<'_>) -> Result<()> {
         let flow = &mut self.flow;
-        let response = self.service.respond(request, &mut Exchange { cx, flow })?;
-        flow.send(cx, response, request.terms)
+        match self.service.respond(request, &mut Exchange { cx, flow }) {
+            Ok(ref mut response) => flow.send(cx, response, request.terms),
+            Err(error) => Err(error),
+        }
     }
 
     /// Ends one reason why input waits.
@@ -111,7 +113,7 @@ impl<S: 'static> Handler<S> for Http<S> {
         self.last_active = Some(cx.turn_started());
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_message(&mut self, cx: &mut Cx<S>, part: Part<'_>) -> Result<()> {
         self.last_active = Some(cx.turn_started());
         if let Part::Whole(request) | Part::Head(request) = &part {

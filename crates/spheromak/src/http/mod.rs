@@ -17,6 +17,7 @@ mod refusal;
 mod request;
 mod response;
 mod router;
+mod scanner;
 mod service;
 mod syntax;
 mod upload;

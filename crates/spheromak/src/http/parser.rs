@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::scanner::Stop;
 use super::{Limits, Refusal, Request, head, syntax, wire};
 use crate::CloseReason;
 use crate::codec::{Codec, Decoded};
@@ -43,7 +44,19 @@ enum Expecting {
 
 const NEXT_REQUEST: Expecting = Expecting::Head { blank_bytes: 0 };
 
-type Step<'a> = Result<Decoded<Part<'a>>, Refusal>;
+/// What was found, other than a head.
+enum Found {
+    Nothing,
+    Framing(usize),
+    /// The data starts the input.
+    Body {
+        length: usize,
+        last: bool,
+        used: usize,
+    },
+}
+
+type Step = Result<Found, Refusal>;
 
 /// The [`Codec`] for HTTP/1.1 requests. It never copies or allocates.
 ///
@@ -86,32 +99,38 @@ impl Parser {
         }
     }
 
-    #[inline]
-    fn head<'a>(&mut self, input: &'a [u8], blank_bytes: u16) -> Step<'a> {
-        if let [b'\r' | b'\n', ..] = input {
-            return self.blank_line(input, blank_bytes);
-        }
-        let allowed = &input[..input.len().min(self.max_head)];
-        let has_room = allowed.len() < self.max_head;
-        // A head is parsed when it begins and when it ends, however many reads lie between.
-        let is_unfinished = self.searched > 0 && has_room && !self.finds_blank_line(allowed);
-        let parsed = if is_unfinished { None } else { head::parse(allowed)? };
-        let Some((mut request, end)) = parsed else {
-            self.searched = allowed.len();
-            return has_room.then_some(Decoded::Incomplete).ok_or(Refusal::HEAD_TOO_LARGE);
-        };
+    /// Takes a request's head, and its body too if that is all here.
+    #[inline(always)]
+    fn request<'a>(
+        &mut self,
+        mut request: Request<'a>,
+        end: usize,
+        input: &'a [u8],
+    ) -> Decoded<Part<'a>> {
         self.searched = 0;
         self.expecting = match request.length {
             Some(length) if length <= (input.len() - end) as u64 => {
                 request.body = &input[end..][..length as usize];
                 self.expecting = NEXT_REQUEST;
-                let used = end + request.body.len();
-                return Ok(Decoded::Frame(Part::Whole(request), used));
+                return Decoded::Frame(Part::Whole(request), end + request.body.len());
             }
             Some(left) => Expecting::Body { left },
             None => Expecting::ChunkSize,
         };
-        Ok(Decoded::Frame(Part::Head(request), end))
+        Decoded::Frame(Part::Head(request), end)
+    }
+
+    /// A head is parsed when it begins and when it ends, however many reads lie between.
+    #[inline(always)]
+    fn may_hold_head(&self, input: &[u8]) -> bool {
+        matches!(self.expecting, Expecting::Head { .. })
+            && !matches!(input, [b'\r' | b'\n', ..])
+            && (self.searched == 0 || input.len() >= self.max_head || self.finds_blank_line(input))
+    }
+
+    fn unfinished_head(&mut self, input: &[u8]) -> Step {
+        self.searched = input.len();
+        (input.len() < self.max_head).then_some(Found::Nothing).ok_or(Refusal::HEAD_TOO_LARGE)
     }
 
     fn finds_blank_line(&self, input: &[u8]) -> bool {
@@ -121,49 +140,54 @@ impl Parser {
     }
 
     #[cold]
-    fn blank_line<'a>(&mut self, input: &[u8], so_far: u16) -> Step<'a> {
+    fn blank_line(&mut self, input: &[u8], so_far: u16) -> Step {
         let length = match input {
-            [b'\r'] => return Ok(Decoded::Incomplete),
+            [b'\r'] => return Ok(Found::Nothing),
             [b'\n', ..] if so_far < MAX_BLANK_BYTES => 1,
             [b'\r', b'\n', ..] if so_far < MAX_BLANK_BYTES => 2,
             _ => return Err(Refusal::malformed("the request line is missing")),
         };
         let blank_bytes = so_far + length;
         self.expecting = Expecting::Head { blank_bytes };
-        Ok(Decoded::Skip(length.into()))
+        Ok(Found::Framing(length.into()))
     }
 
-    fn body<'a>(&mut self, input: &'a [u8]) -> Step<'a> {
+    #[inline(never)]
+    fn step(&mut self, input: &[u8]) -> Step {
         match &mut self.expecting {
             Expecting::Body { left } | Expecting::Chunk { left } => {
-                let data = &input[..(*left).min(input.len() as u64) as usize];
-                *left -= data.len() as u64;
+                let length = (*left).min(input.len() as u64) as usize;
+                *left -= length as u64;
                 self.expecting = match self.expecting {
                     Expecting::Body { left: 0 } => NEXT_REQUEST,
                     Expecting::Chunk { left: 0 } => Expecting::ChunkEnd,
                     unfinished => unfinished,
                 };
                 let last = self.expecting == NEXT_REQUEST;
-                Ok(Decoded::Frame(Part::Body { data, last }, data.len()))
+                Ok(Found::Body { length, last, used: length })
             }
             Expecting::ChunkSize => self.chunk_size(input),
             Expecting::ChunkEnd => match input {
-                [b'\r'] => Ok(Decoded::Incomplete),
+                [b'\r'] => Ok(Found::Nothing),
                 [b'\r', b'\n', ..] => {
                     self.expecting = Expecting::ChunkSize;
-                    Ok(Decoded::Skip(2))
+                    Ok(Found::Framing(2))
                 }
                 _ => Err(Refusal::malformed("a chunk does not end where it should")),
             },
             &mut Expecting::Trailer { room } => self.trailer(input, room),
-            Expecting::Head { .. } | Expecting::Nothing => Ok(Decoded::Skip(input.len())),
+            &mut Expecting::Head { blank_bytes } => match input {
+                [b'\r' | b'\n', ..] => self.blank_line(input, blank_bytes),
+                _ => self.unfinished_head(input),
+            },
+            Expecting::Nothing => Ok(Found::Framing(input.len())),
         }
     }
 
-    fn chunk_size<'a>(&mut self, input: &[u8]) -> Step<'a> {
+    fn chunk_size(&mut self, input: &[u8]) -> Step {
         const MALFORMED: Refusal = Refusal::malformed("a chunk's size is malformed");
         let Some(line) = self.line(input, MAX_CHUNK_LINE, MALFORMED)? else {
-            return Ok(Decoded::Incomplete);
+            return Ok(Found::Nothing);
         };
         let size = line.split(|&byte| byte == b';').next().unwrap_or(line);
         self.expecting = match syntax::number(size.trim_ascii_end(), 16) {
@@ -171,24 +195,23 @@ impl Parser {
             Some(0) => Expecting::Trailer { room: self.max_head },
             Some(left) => Expecting::Chunk { left },
         };
-        Ok(Decoded::Skip(line.len() + 2))
+        Ok(Found::Framing(line.len() + 2))
     }
 
-    fn trailer<'a>(&mut self, input: &[u8], room: usize) -> Step<'a> {
+    fn trailer(&mut self, input: &[u8], room: usize) -> Step {
         let Some(line) = self.line(input, room, Refusal::HEAD_TOO_LARGE)? else {
-            return Ok(Decoded::Incomplete);
+            return Ok(Found::Nothing);
         };
         let used = line.len() + 2;
         if line.is_empty() {
             self.expecting = NEXT_REQUEST;
-            let (data, last) = (&[], true);
-            return Ok(Decoded::Frame(Part::Body { data, last }, used));
+            return Ok(Found::Body { length: 0, last: true, used });
         }
         if !memchr::memchr(b':', line).is_some_and(|colon| syntax::is_token(&line[..colon])) {
             return Err(Refusal::malformed("a trailer is malformed"));
         }
         self.expecting = Expecting::Trailer { room: room - used };
-        Ok(Decoded::Skip(used))
+        Ok(Found::Framing(used))
     }
 
     /// A line of the chunked framing, without its CRLF, which counts toward `limit`.
@@ -213,6 +236,14 @@ impl Parser {
     }
 
     #[cold]
+    fn fault_at_end(&self, input: &[u8]) -> &'static Refusal {
+        match head::parse(input) {
+            Err(Stop::Refused(refusal)) if !self.is_mid_message() => refusal,
+            _ => &Refusal::CUT_SHORT,
+        }
+    }
+
+    #[inline(always)]
     fn refuse<'a>(&mut self, refusal: Refusal, input: &[u8]) -> Decoded<Part<'a>> {
         self.expecting = Expecting::Nothing;
         self.searched = 0;
@@ -223,21 +254,29 @@ impl Parser {
 impl Codec for Parser {
     type Frame<'a> = Part<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> crate::Result<Decoded<Part<'a>>> {
-        let step = match self.expecting {
-            Expecting::Head { blank_bytes } => self.head(input, blank_bytes),
-            _ => self.body(input),
-        };
-        Ok(step.unwrap_or_else(|refusal| self.refuse(refusal, input)))
+        let input = &*input;
+        if self.may_hold_head(input) {
+            match head::parse(&input[..input.len().min(self.max_head)]) {
+                Ok((request, end)) => return Ok(self.request(request, end, input)),
+                Err(Stop::Refused(refusal)) => return Ok(self.refuse(*refusal, input)),
+                Err(Stop::Incomplete) => {}
+            }
+        }
+        Ok(match self.step(input) {
+            Ok(Found::Nothing) => Decoded::Incomplete,
+            Ok(Found::Framing(used)) => Decoded::Skip(used),
+            Ok(Found::Body { length, last, used }) => {
+                Decoded::Frame(Part::Body { data: &input[..length], last }, used)
+            }
+            Err(refusal) => self.refuse(refusal, input),
+        })
     }
 
+    #[inline(always)]
     fn decode_last<'a>(&'a mut self, input: &'a mut [u8]) -> crate::Result<Decoded<Part<'a>>> {
-        let fault = match self.expecting {
-            Expecting::Head { .. } => head::parse(input).err(),
-            _ => None,
-        };
-        Ok(self.refuse(fault.unwrap_or(Refusal::CUT_SHORT), input))
+        Ok(self.refuse(*self.fault_at_end(input), input))
     }
 
     fn farewell(&mut self, reason: &CloseReason, out: &mut Vec<u8>) {

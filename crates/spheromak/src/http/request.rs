@@ -1,7 +1,7 @@
 //! A request, borrowed from the connection's input.
 
 use std::borrow::Cow;
-use std::{fmt, iter, str};
+use std::{fmt, str};
 
 use super::syntax;
 
@@ -29,7 +29,7 @@ pub(super) struct Terms {
 pub struct Request<'a> {
     pub(super) method: &'a str,
     pub(super) target: &'a str,
-    /// Starts within the request line and ends with the blank line.
+    /// The header lines and the blank line.
     pub(super) lines: &'a [u8],
     pub(super) body: &'a [u8],
     pub(super) length: Option<u64>,
@@ -150,15 +150,13 @@ impl<'a> Request<'a> {
     }
 
     /// Looking headers up on demand spares every request an index that few would use.
-    fn field_lines(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    pub(super) fn field_lines(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let lines = self.lines;
-        let mut ends = memchr::memchr_iter(b'\n', lines);
-        let mut start = ends.next().map_or(0, |end| end + 1);
-        iter::from_fn(move || {
-            let end = ends.next()?;
+        let mut start = 0;
+        memchr::memchr_iter(b'\n', lines).map(move |end| {
             let line = &lines[start..end];
             start = end + 1;
-            Some(line)
+            line
         })
     }
 }

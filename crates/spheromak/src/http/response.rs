@@ -2,10 +2,10 @@
 
 use std::any::Any;
 use std::borrow::Cow;
-use std::fmt;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
+use std::{fmt, mem};
 
 use bytes::Bytes;
 
@@ -177,21 +177,32 @@ impl<'a> Response<'a> {
         self.status
     }
 
-    #[inline]
-    pub(super) fn with(self, content: Content<'a>) -> Self {
-        Self { content, ..self }
+    #[inline(always)]
+    pub(super) fn with(mut self, content: Content<'a>) -> Self {
+        match mem::replace(&mut self.content, content) {
+            // Without a call to drop it, a response is built in registers.
+            unset @ Content::Borrowed(_) => mem::forget(unset),
+            replaced => drop(replaced),
+        }
+        self
+    }
+
+    /// Lets `write` append whole header lines, which are not checked.
+    pub(super) fn lines(mut self, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        write(&mut self.fields.get_or_insert_with(Fields::recycled).lines);
+        self
     }
 
     /// Keeps its headers' buffer for the next response.
     #[inline]
-    pub(super) fn recycle(self) {
-        if let Some(fields) = self.fields {
+    pub(super) fn recycle(&mut self) {
+        if let Some(fields) = self.fields.take() {
             fields.recycle();
         }
     }
 
     #[inline]
-    fn typed(mut self, content_type: &'static str) -> Self {
+    pub(super) fn typed(mut self, content_type: &'static str) -> Self {
         self.content_type = Some(content_type);
         self
     }

@@ -1,6 +1,7 @@
 //! Routing by path and method.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -25,13 +26,13 @@ impl<S, F> Route<S> for F where
 #[derive(Debug)]
 pub struct Routed<'a> {
     request: Request<'a>,
-    params: matchit::Params<'a, 'a>,
+    params: Option<matchit::Params<'a, 'a>>,
 }
 
 impl<'a> Routed<'a> {
     /// The percent-decoded value of `{name}` or `{*name}` in the route.
     pub fn param(&self, name: &str) -> Option<Cow<'a, str>> {
-        let value = self.params.get(name)?;
+        let value = self.params.as_ref()?.get(name)?;
         Some(percent_encoding::percent_decode_str(value).decode_utf8_lossy())
     }
 }
@@ -60,6 +61,18 @@ impl<S> Resource<S> {
         Some(route.as_ref())
     }
 
+    #[inline(always)]
+    fn respond<'a>(&self, request: Routed<'a>, cx: &mut Exchange<S>) -> Result<Response<'a>> {
+        let route = self
+            .route(Some(request.method()))
+            .or_else(|| self.route(Some("GET")).filter(|_| request.terms.is_head))
+            .or_else(|| self.route(None));
+        match route {
+            Some(route) => route(request, cx),
+            None => Ok(self.not_allowed()),
+        }
+    }
+
     #[cold]
     fn not_allowed(&self) -> Response<'static> {
         let mut methods: Vec<_> = self.routes.iter().filter_map(|route| route.0).collect();
@@ -72,8 +85,38 @@ impl<S> Resource<S> {
 
 struct Table<S> {
     patterns: matchit::Router<usize>,
+    /// The resources whose pattern has no parameter, in [`path_order`]. Searching these first
+    /// spares most requests the tree's set-up.
+    literals: Vec<usize>,
     resources: Vec<Resource<S>>,
     fallback: Option<Box<dyn Route<S>>>,
+}
+
+impl<S> Table<S> {
+    #[inline(always)]
+    fn find_literal(&self, path: &str) -> Result<usize, usize> {
+        self.literals.binary_search_by(|&index| path_order(&self.resources[index].pattern, path))
+    }
+
+    #[inline(never)]
+    fn match_pattern<'a>(
+        &'a self,
+        request: Request<'a>,
+        cx: &mut Exchange<S>,
+    ) -> Result<Response<'a>> {
+        match (self.patterns.at(request.path()), &self.fallback) {
+            (Ok(found), _) => self.resources[*found.value]
+                .respond(Routed { request, params: Some(found.params) }, cx),
+            (Err(_), Some(fallback)) => fallback(Routed { request, params: None }, cx),
+            (Err(_), None) => Ok(Response::plain(404)),
+        }
+    }
+}
+
+/// By length first, which settles most comparisons without a look at the bytes.
+#[inline(always)]
+fn path_order(left: &str, right: &str) -> Ordering {
+    left.len().cmp(&right.len()).then_with(|| left.bytes().cmp(right.bytes()))
 }
 
 /// A [`Service`] that chooses a function by path and method. Clones share the routes.
@@ -102,6 +145,7 @@ impl<S> Router<S> {
     pub fn new() -> Self {
         Self(Arc::new(Table {
             patterns: matchit::Router::new(),
+            literals: Vec::new(),
             resources: Vec::new(),
             fallback: None,
         }))
@@ -154,6 +198,11 @@ impl<S> Router<S> {
         } else if let Err(error) = table.patterns.insert(pattern, table.resources.len()) {
             panic!("cannot route {pattern}: {error}");
         } else {
+            if let Err(place) = table.find_literal(pattern)
+                && !pattern.contains(['{', '}'])
+            {
+                table.literals.insert(place, table.resources.len());
+            }
             table
                 .resources
                 .push(Resource { pattern: pattern.to_owned(), routes: vec![(method, route)] });
@@ -182,21 +231,11 @@ impl<S: 'static> Service<S> for Router<S> {
         cx: &mut Exchange<'_, '_, S>,
     ) -> Result<Response<'a>> {
         let table = &*self.0;
-        let Ok(matchit::Match { value, params }) = table.patterns.at(request.path()) else {
-            let params = matchit::Params::default();
-            return match &table.fallback {
-                Some(fallback) => fallback(Routed { request, params }, cx),
-                None => Ok(Response::plain(404)),
-            };
-        };
-        let resource = &table.resources[*value];
-        let route = resource
-            .route(Some(request.method()))
-            .or_else(|| resource.route(Some("GET")).filter(|_| request.terms.is_head))
-            .or_else(|| resource.route(None));
-        match route {
-            Some(route) => route(Routed { request, params }, cx),
-            None => Ok(resource.not_allowed()),
+        match table.find_literal(request.path()) {
+            Ok(place) => {
+                table.resources[table.literals[place]].respond(Routed { request, params: None }, cx)
+            }
+            Err(_) => table.match_pattern(request, cx),
         }
     }
 }

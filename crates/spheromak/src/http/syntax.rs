@@ -18,9 +18,15 @@ const fn alphanumerics_and(others: &[u8]) -> [bool; 256] {
 static TOKEN: [bool; 256] = alphanumerics_and(b"!#$%&'*+-.^_`|~");
 static AUTHORITY: [bool; 256] = alphanumerics_and(b"-._~!$&'()*+,;=%:[]");
 
+/// The length of the token that starts `text`.
+#[inline(always)]
+pub fn token_length(text: &[u8]) -> usize {
+    text.iter().position(|&byte| !TOKEN[usize::from(byte)]).unwrap_or(text.len())
+}
+
 #[inline]
 pub fn is_token(text: &[u8]) -> bool {
-    !text.is_empty() && text.iter().all(|&byte| TOKEN[usize::from(byte)])
+    !text.is_empty() && token_length(text) == text.len()
 }
 
 /// Whether `text` holds only what a host and a port may.

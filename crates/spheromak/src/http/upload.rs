@@ -40,6 +40,7 @@ impl Upload {
 
 impl<S: 'static> Http<S> {
     /// Starts on a request that has a body. `whole` is that body, if it is all here.
+    #[inline(never)]
     pub(super) fn begin_upload(
         &mut self,
         cx: &mut Cx<S>,
@@ -55,8 +56,8 @@ impl<S: 'static> Http<S> {
             Intake::Transform(response) => {
                 (Mode::Staged(response, Vec::new()), limits.max_streamed_body)
             }
-            Intake::Refuse(response) => {
-                return self.flow.send(cx, response, Terms { keep_alive: false, ..terms });
+            Intake::Refuse(mut response) => {
+                return self.flow.send(cx, &mut response, Terms { keep_alive: false, ..terms });
             }
         };
         if head.length.is_some_and(|length| length > room) {
@@ -117,7 +118,9 @@ impl<S: 'static> Http<S> {
         };
         match upload.mode {
             Mode::Collect | Mode::Stream => self.respond(cx, upload.request.as_request()),
-            Mode::Staged(response, body) => self.flow.send(cx, response.body(body), upload.terms),
+            Mode::Staged(response, body) => {
+                self.flow.send(cx, &mut response.body(body), upload.terms)
+            }
             Mode::Transform(envelope) => {
                 cx.read_ahead(0);
                 envelope.close_if_last(cx);

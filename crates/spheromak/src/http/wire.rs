@@ -34,7 +34,7 @@ pub struct Envelope {
 
 impl Envelope {
     /// `length` is that of the body, unless it is streamed.
-    #[inline]
+    #[inline(always)]
     pub fn new(response: &Response<'_>, length: Option<u64>, terms: Terms) -> Result<Self> {
         let (mut length, mut close) = (length, !terms.keep_alive);
         if let Some(fields) = &response.fields {
@@ -64,7 +64,7 @@ impl Envelope {
     }
 
     /// Writes the head, and `body` unless that is left out.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, connection: &mut Connection<'_>, response: &Response<'_>, body: &[u8]) {
         let now = connection.turn_started();
         connection.write_with(|out| {
@@ -82,15 +82,15 @@ impl Envelope {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_head(&self, response: &Response<'_>, now: Instant, out: &mut Vec<u8>) {
         match response.status {
             200 => out.extend_from_slice(b"HTTP/1.1 200 OK\r\n"),
-            status => _ = write!(out, "HTTP/1.1 {status} {}\r\n", reason_phrase(status)),
+            status => write_status_line(status, out),
         }
         let fields = response.fields.as_deref();
         if fields.is_none_or(|fields| !fields.has_date) {
-            out.extend_from_slice(&date::line(now));
+            date::write_line(now, out);
         }
         if let Some(content_type) = response.content_type
             && fields.is_none_or(|fields| !fields.has_content_type)
@@ -110,7 +110,7 @@ impl Envelope {
         match self.framing {
             Framing::Length(length) => {
                 out.extend_from_slice(b"Content-Length: ");
-                out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+                write_decimal(length, out);
                 out.extend_from_slice(b"\r\n\r\n");
             }
             Framing::Chunked => out.extend_from_slice(b"Transfer-Encoding: chunked\r\n\r\n"),
@@ -164,6 +164,27 @@ pub fn write_failure(status: u16, reason: &str, is_head: bool, now: Instant, out
     envelope.write_head(&Response::plain(status), now, out);
     if !is_head {
         _ = writeln!(out, "{reason}");
+    }
+}
+
+fn write_status_line(status: u16, out: &mut Vec<u8>) {
+    out.extend_from_slice(b"HTTP/1.1 ");
+    write_decimal(status.into(), out);
+    out.push(b' ');
+    out.extend_from_slice(reason_phrase(status).as_bytes());
+    out.extend_from_slice(b"\r\n");
+}
+
+/// Digit by digit: for the few that a length has, that beats a buffer and a copy.
+#[inline(always)]
+pub fn write_decimal(mut number: u64, out: &mut Vec<u8>) {
+    let start = out.len();
+    loop {
+        out.push(b'0' + (number % 10) as u8);
+        number /= 10;
+        if number == 0 {
+            return out[start..].reverse();
+        }
     }
 }
 

@@ -133,13 +133,19 @@ fn the_router_goes_by_path_then_method() {
         let name = |request: &Routed<'_>| request.param("name").unwrap().into_owned();
         let router = Router::new()
             .get("/users/{name}", move |request, _| Ok(Response::ok().text(name(&request))))
+            .get("/users/me", |_, _| Ok(Response::new(203)))
+            .get("/users/it", |_, _| Ok(Response::new(201)))
             .on("DELETE", "/users/{name}", |_, _| Ok(Response::new(202)))
             .any("/all/{*name}", move |request, _| Ok(Response::ok().text(name(&request))));
         let mut client = serve(rig, router).connect();
         assert_eq!(client.fetch(get("/users/a%20b?c")).summary(), (200, "a b"));
         assert_eq!(client.fetch(head("DELETE /users/a", &[])).status, 202);
         assert_eq!(client.fetch(head("PATCH /all/a/b", &[])).summary(), (200, "a/b"));
-        assert_eq!(client.fetch(get("/users")).status, 404);
+        for (path, status) in
+            [("/users/me", 203), ("/users/it", 201), ("/users/us", 200), ("/users", 404)]
+        {
+            assert_eq!(client.fetch(get(path)).status, status);
+        }
         let refused = client.fetch(post("/users/a", 0));
         assert_eq!((refused.status, refused.header("allow")), (405, Some("GET, DELETE, HEAD")));
 

@@ -55,7 +55,7 @@ fn names_give_types_and_directories_their_index() {
             ("/", "index.html", "text/html; charset=utf-8"),
             ("/a%20b/?q", "a b/index.html", "text/html; charset=utf-8"),
             ("/%C3%A9+%25.PNG", "é+%.PNG", "image/png"),
-            ("http://host/app.mjs", "app.mjs", "application/javascript"),
+            ("http://host/app.mjs", "app.mjs", "text/javascript; charset=utf-8"),
             ("//bare//unknown", "bare/unknown", "application/octet-stream"),
         ] {
             let reply = client.fetch(get(target));

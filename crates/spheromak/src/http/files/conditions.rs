@@ -6,11 +6,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use httpdate::HttpDate;
 
-use crate::http::{Request, syntax};
+use crate::http::{Request, syntax, wire};
 
 /// What tells one version of a file from another.
 pub struct Validators {
-    pub tag: String,
+    pub tag: Vec<u8>,
     pub modified: HttpDate,
 }
 
@@ -27,13 +27,21 @@ impl Validators {
     pub fn of(metadata: &Metadata) -> Self {
         let modified = metadata.modified().unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH);
         let age = modified.duration_since(UNIX_EPOCH).unwrap_or_default();
-        Self {
-            tag: format!("\"{:x}-{:x}\"", age.as_nanos(), metadata.len()),
-            modified: modified.min(SystemTime::now()).into(),
+        let mut tag = Vec::with_capacity(48);
+        let parts =
+            [(b'"', age.as_secs()), (b'.', age.subsec_nanos().into()), (b'-', metadata.len())];
+        for (separator, number) in parts {
+            tag.push(separator);
+            wire::write_decimal(number, &mut tag);
         }
+        tag.push(b'"');
+        Self { tag, modified: modified.min(SystemTime::now()).into() }
     }
 
     pub fn select(&self, request: &Request<'_>, size: u64) -> Selection {
+        if !request.field_lines().any(may_be_condition) {
+            return Selection::Whole;
+        }
         let date = |name| parse_date(request.header(name)?);
         let is_expected = self
             .is_listed(request, "if-match", b"")
@@ -48,7 +56,7 @@ impl Validators {
             return Selection::NotModified;
         }
         let is_current =
-            |version| version == self.tag.as_bytes() || parse_date(version) == Some(self.modified);
+            |version| version == &self.tag[..] || parse_date(version) == Some(self.modified);
         request
             .header("range")
             .filter(|_| request.method() == "GET")
@@ -61,9 +69,14 @@ impl Validators {
     fn is_listed(&self, request: &Request<'_>, name: &str, prefix: &[u8]) -> Option<bool> {
         let mut tags = request.header_list(name).peekable();
         tags.peek()?;
-        let own = self.tag.as_bytes();
+        let own = &self.tag[..];
         Some(tags.any(|tag| tag == b"*" || tag.strip_prefix(prefix).unwrap_or(tag) == own))
     }
+}
+
+/// One look at each line spares most requests five searches.
+fn may_be_condition(line: &[u8]) -> bool {
+    matches!(line, [b'I' | b'i', b'F' | b'f', ..] | [b'R' | b'r', b'A' | b'a', ..])
 }
 
 fn parse_date(text: &[u8]) -> Option<HttpDate> {

@@ -3,6 +3,7 @@
 mod conditions;
 mod resolve;
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
@@ -13,7 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use self::conditions::{Selection, Validators};
-use super::{Exchange, Request, Response, Service};
+use super::{Exchange, Request, Response, Service, date};
 use crate::Result;
 
 /// Up to here a copy costs less than a system call and a packet of the file's own.
@@ -55,10 +56,7 @@ impl Files {
 
     /// Answers with the file that the request's path names.
     pub fn serve(&self, request: &Request<'_>) -> Result<Response<'static>> {
-        self.serve_path(
-            request,
-            percent_encoding::percent_decode_str(request.path()).collect::<Vec<u8>>(),
-        )
+        self.serve_path(request, Cow::from(percent_encoding::percent_decode_str(request.path())))
     }
 
     /// Answers with the file at `path` below the directory: for example a route's parameter.
@@ -141,11 +139,17 @@ fn represent(
             return Ok(Response::plain(416).header("Content-Range", format!("bytes */{size}")));
         }
     };
-    let response = response
-        .header("Content-Type", content_type(path))
-        .header("Last-Modified", validators.modified.to_string())
-        .header("ETag", validators.tag)
-        .header("Accept-Ranges", "bytes");
+    let response = response.typed(content_type(path)).lines(|out| {
+        let modified = date::text(validators.modified);
+        let parts: [&[u8]; 5] = [
+            b"Last-Modified: ",
+            &modified,
+            b"\r\nETag: ",
+            &validators.tag,
+            b"\r\nAccept-Ranges: bytes\r\n",
+        ];
+        parts.iter().for_each(|part| out.extend_from_slice(part));
+    });
     attach(response, file, range)
 }
 
@@ -163,9 +167,15 @@ fn attach(
     Ok(response.body(bytes))
 }
 
-fn content_type(path: &Path) -> String {
-    match mime_guess::from_path(path).first_raw() {
-        Some(text) if text.starts_with("text/") => [text, "; charset=utf-8"].concat(),
-        other => other.unwrap_or("application/octet-stream").to_owned(),
+/// Text is taken to be UTF-8, where the format has no way to say so itself or often omits to.
+fn content_type(path: &Path) -> &'static str {
+    match mime_guess::from_path(path).first_raw().unwrap_or("application/octet-stream") {
+        "text/html" => "text/html; charset=utf-8",
+        "text/plain" => "text/plain; charset=utf-8",
+        "text/css" => "text/css; charset=utf-8",
+        "text/csv" => "text/csv; charset=utf-8",
+        "text/markdown" => "text/markdown; charset=utf-8",
+        "text/javascript" | "application/javascript" => "text/javascript; charset=utf-8",
+        other => other,
     }
 }
