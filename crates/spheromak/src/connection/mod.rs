@@ -32,7 +32,7 @@ pub(crate) use replies::Answer;
 pub(crate) use table::{Connections, Flags};
 use table::{Extra, Slot};
 
-use crate::codec::{Codec, Encoder, Message, Raw};
+use crate::codec::{Codec, Encoder, Raw};
 use crate::proxy_protocol::Header;
 use crate::{CloseReason, ConnHandle, ConnId, Reactor};
 
@@ -67,17 +67,17 @@ impl Connection<'_> {
 
     /// Like [`send`](Self::send), for a protocol with several kinds of message, such as WebSocket's
     /// text and binary. What `kind` means is up to the encoder.
-    #[inline]
+    #[inline(always)]
     pub fn send_as(&mut self, kind: u8, payload: impl AsRef<[u8]>) {
-        let message = Message { kind, ..Message::new(payload.as_ref()) };
+        let payload = payload.as_ref();
         let encoder = self.reactor.connections[self.slot].encoder;
-        if message.payload.len() >= output::DIRECT_BYTES
+        if payload.len() >= output::DIRECT_BYTES
             && std::ptr::fn_addr_eq(encoder, Raw::encode as Encoder)
         {
-            return self.write(message.payload);
+            return self.write(payload);
         }
         if let Err(error) =
-            self.reactor.write(self.slot, |output| output::encode(encoder, message, output))
+            self.reactor.write(self.slot, |output| output::encode(encoder, kind, payload, output))
         {
             self.reactor.close(self.slot, CloseReason::Error(error));
         }

@@ -44,7 +44,7 @@ impl Marks {
 
 impl Reactor {
     /// Lets `write` append to the connection's output, on its own behalf.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write<T>(&mut self, slot: u32, write: impl FnOnce(&mut Outgoing) -> T) -> T {
         let connection = &mut self.connections[slot];
         if connection.flags & (SPECIAL | Flags::SCHEDULED) == Flags::SCHEDULED
@@ -228,9 +228,7 @@ impl Reactor {
         let encoder = self.connections[slot].encoder;
         let mut result = Ok(());
         let take = |reactor: &mut Self| {
-            reactor.take_foreign(slot, |output| {
-                result = encode(encoder, Message::new(payload), output)
-            })
+            reactor.take_foreign(slot, |output| result = encode(encoder, 0, payload, output))
         };
         match (self.guard("an encoder", take), result) {
             (None, _) => self.close(slot, CloseReason::Panicked),
@@ -384,12 +382,14 @@ impl Reactor {
 #[inline]
 pub(super) fn encode(
     encoder: crate::codec::Encoder,
-    message: Message<'_>,
+    kind: u8,
+    payload: &[u8],
     output: &mut Outgoing,
 ) -> crate::Result<()> {
     let buffer = output.buffer();
     let length = buffer.len();
-    encoder(message, buffer).inspect_err(|_| buffer.truncate(length))
+    // Built here, since copying a message that was just written stalls the processor.
+    encoder(Message { topic: None, kind, payload }, buffer).inspect_err(|_| buffer.truncate(length))
 }
 
 #[inline]

@@ -100,6 +100,12 @@ impl Assembly {
         let count = arriving.left.min(input.len() as u64) as usize;
         let piece = &mut input[..count];
         frame::toggle_mask(piece, arriving.mask);
+        if arriving.is_final && !self.is_compressed && count > self.bytes.spare_capacity_mut().len()
+        {
+            // Doubles, but not past the end of the message.
+            let step = self.bytes.len().max(count) as u64;
+            self.bytes.reserve_exact(arriving.left.min(step) as usize);
+        }
         arriving.left -= count as u64;
         if let Some(mask) = &mut arriving.mask {
             mask.rotate_left(count % 4);

@@ -70,6 +70,7 @@ impl Close {
         Self::new(Self::PROTOCOL_ERROR, reason)
     }
 
+    #[cold]
     pub(super) fn not_utf8() -> Self {
         Self::new(Self::INVALID_DATA, "text is not UTF-8")
     }

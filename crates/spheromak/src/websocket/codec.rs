@@ -67,7 +67,7 @@ impl WebSocket {
 
     /// Everything but a whole, plain message.
     #[inline(never)]
-    fn decode_piece(&mut self, input: &mut [u8]) -> Result<Decoded<Message<'_>>, Close> {
+    fn decode_piece(&mut self, input: &mut [u8]) -> Result<Decoded<Message<'_>>> {
         if let Some(delivered) = self.assembly.take_if(|assembly| assembly.is_complete()) {
             delivered.recycle();
             return Ok(Decoded::Skip(1));
@@ -79,7 +79,7 @@ impl WebSocket {
             };
             self.check(&header).map_err(Close::protocol_error)?;
             if header.opcode() >= CLOSE {
-                return self.decode_control(&header, input);
+                return Ok(self.decode_control(&header, input)?);
             }
             let assembly = self.assembly.get_or_insert_with(|| Assembly::begin(&header));
             assembly.expect(&header, self.limit)?;
@@ -151,10 +151,10 @@ impl WebSocket {
 impl Codec for WebSocket {
     type Frame<'a> = Message<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<Message<'a>>> {
         let Some(header) = self.whole_message(input) else {
-            return Ok(self.decode_piece(input)?);
+            return self.decode_piece(input);
         };
         let end = header.size + header.length as usize;
         let payload = &mut input[header.size..end];

@@ -87,10 +87,12 @@ pub(super) fn write(first: u8, mask: Option<Mask>, payload: &[u8], out: &mut Vec
 pub(super) fn toggle_mask(bytes: &mut [u8], mask: Option<Mask>) {
     let Some(mask) = mask else { return };
     let word = u32::from_ne_bytes(mask);
+    let toggle = |bytes: &mut [u8; 4]| *bytes = (u32::from_ne_bytes(*bytes) ^ word).to_ne_bytes();
     let (words, tail) = bytes.as_chunks_mut();
-    for bytes in words {
-        *bytes = (u32::from_ne_bytes(*bytes) ^ word).to_ne_bytes();
-    }
+    // Blocks of a fixed size compile to vector instructions with no set-up for short payloads.
+    let (blocks, words) = words.as_chunks_mut::<16>();
+    blocks.iter_mut().for_each(|block| block.iter_mut().for_each(toggle));
+    words.iter_mut().for_each(toggle);
     for (byte, key) in tail.iter_mut().zip(mask) {
         *byte ^= key;
     }
