@@ -1,5 +1,6 @@
 //! Requests that are answered at once.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use spheromak::codec::Lines;
@@ -8,7 +9,7 @@ use spheromak::{Bytes, Server, from_fn};
 
 use crate::client::{get, head, post, post_chunked};
 use crate::rig::{self, MIB, pattern};
-use crate::{Mirror, serve};
+use crate::{Mirror, memory, serve};
 
 #[test]
 fn a_pipeline_split_at_every_offset_is_answered_in_order() {
@@ -151,6 +152,29 @@ fn the_router_goes_by_path_then_method() {
 
         let router = Router::new().fallback(|request, _| Ok(Response::ok().text(request.path())));
         assert_eq!(serve(rig, router).connect().fetch(get("/x")).summary(), (200, "/x"));
+    });
+}
+
+#[test]
+fn a_routed_request_with_a_body_and_headers_costs_no_allocation() {
+    static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+    rig::on_tcp(|rig| {
+        let router = Router::new().post("/{name}", |request, _| {
+            ALLOCATIONS.store(memory::allocations(), Relaxed);
+            let name = request.param("name").unwrap();
+            Ok(Response::new(201).header("Name", &*name).text(request.body()))
+        });
+        let mut client = serve(rig, router).connect();
+        let mut allocations_after = |rounds| {
+            for _ in 0..rounds {
+                assert_eq!(client.fetch(post("/a", 2) + "hi").summary(), (201, "hi"));
+            }
+            ALLOCATIONS.load(Relaxed)
+        };
+        assert!(allocations_after(12) > 0, "nothing is counted");
+        // The loop's own timers allocate when they are set, which takes time and not requests.
+        assert!((0..3).any(|_| allocations_after(1) == allocations_after(60)));
     });
 }
 

@@ -1,6 +1,8 @@
 //! The HTTP server, through sockets on every back end.
 #![cfg(feature = "http")]
 
+#[path = "../support/memory.rs"]
+mod memory;
 #[path = "../support/rig/mod.rs"]
 mod rig;
 
