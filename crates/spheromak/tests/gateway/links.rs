@@ -1,6 +1,8 @@
 //! Linked connections. The test holds the peers of both ends.
 
 use std::io::{ErrorKind, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use spheromak::{ConnId, Limits, LinkError, Server};
 
@@ -157,6 +159,24 @@ fn a_receiver_that_vanishes_in_a_transfer_frees_both() {
             });
             rig.until_closed(before + 2);
         }
+    });
+}
+
+#[test]
+fn relaying_to_a_closed_peer_raises_no_sigpipe() {
+    rig::on_kernel(|rig| {
+        let is_raised = Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register(signal_hook::consts::SIGPIPE, is_raised.clone()).unwrap();
+        let Pair { server, mut left, mut right, .. } = pair(rig, Limits::default());
+        carry(&mut left, &mut right, MIB);
+        server.holding(|| {
+            left.send(pattern(0..32 * KIB));
+            // This half-close makes the error behind the reset EPIPE.
+            right.half_close();
+            right.reset();
+        });
+        rig.until_closed(2);
+        assert!(!is_raised.load(SeqCst));
     });
 }
 
