@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::connection::{Action, Answer};
 use crate::session::{self, Scope};
 use crate::timers::nanos;
-use crate::{ConnId, Connection, Handler, LoopContext, Target, Ticket, TimerId};
+use crate::{ConnId, Connection, Handler, LoopContext, SendError, Target, Ticket, TimerId};
 
 /// A [`Connection`] that knows the types of its handler `H` and of its loop's state `S`.
 ///
@@ -36,13 +36,20 @@ impl<'a, H, S: 'static> Context<'a, H, S> {
 }
 
 impl<'a, H, S> Context<'a, H, S> {
-    /// The state that this loop's connections share.
+    /// The state that this loop's connections share. To send from it, use [`split`](Self::split).
     #[inline]
     pub fn state(&mut self) -> &mut S {
         self.state
     }
 
     /// The state and the connection at once, say to send to each member of a list in the state.
+    ///
+    /// ```
+    /// fn greet<H>(cx: &mut spheromak::Context<H, String>) {
+    ///     let (banner, connection) = cx.split();
+    ///     connection.send(banner);
+    /// }
+    /// ```
     #[inline]
     pub fn split(&mut self) -> (&mut S, &mut Connection<'a>) {
         (self.state, &mut self.connection)
@@ -51,6 +58,46 @@ impl<'a, H, S> Context<'a, H, S> {
     /// The loop, for timers, listeners and work that outlive this connection.
     pub fn event_loop(&mut self) -> LoopContext<'_, S> {
         LoopContext { reactor: self.connection.reactor, state: self.state }
+    }
+}
+
+/// These repeat the connection's methods so that their arguments may read the context, as in
+/// `cx.send(cx.id().to_bits().to_be_bytes())`. Rust does not allow that through a dereference.
+impl<H, S> Context<'_, H, S> {
+    /// Queues a message, framed by the connection's encoder; see [`Connection::send`].
+    #[inline]
+    pub fn send(&mut self, payload: impl AsRef<[u8]>) {
+        self.connection.send(payload);
+    }
+
+    /// Queues bytes as they are; see [`Connection::write`].
+    #[inline]
+    pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
+        self.connection.write(bytes);
+    }
+
+    /// Queues a message for a connection on any loop; see [`Reactor::send_to`](crate::Reactor::send_to).
+    #[inline]
+    pub fn send_to(&mut self, id: ConnId, payload: impl AsRef<[u8]>) -> Result<(), SendError> {
+        self.connection.send_to(id, payload)
+    }
+
+    /// Sends to a topic's subscribers on all loops; see [`Connection::publish`].
+    #[inline]
+    pub fn publish(&mut self, topic: impl AsRef<[u8]>, payload: impl AsRef<[u8]>) {
+        self.connection.publish(topic, payload);
+    }
+
+    /// Moves this connection to the loop with that index; see [`Connection::move_to`].
+    ///
+    /// ```
+    /// fn join<H>(cx: &mut spheromak::Context<H>, room: &str) {
+    ///     cx.publish(room, format!("{:?} is coming", cx.peer_addr()));
+    ///     cx.move_to(cx.loop_for(room));
+    /// }
+    /// ```
+    pub fn move_to(&mut self, index: usize) {
+        self.connection.move_to(index);
     }
 }
 
