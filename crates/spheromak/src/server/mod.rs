@@ -173,9 +173,15 @@ impl<S: 'static> Server<S> {
         self
     }
 
-    /// Replaces all limits.
+    /// Sets the limits. An earlier [`idle_timeout`](Self::idle_timeout) or
+    /// [`max_connections`](Self::max_connections) stands, unless `limits` has its own.
     pub fn limits(mut self, limits: Limits) -> Self {
-        self.settings.limits = limits;
+        let earlier = self.settings.limits;
+        self.settings.limits = Limits {
+            idle_timeout: limits.idle_timeout.or(earlier.idle_timeout),
+            connections: limits.connections.or(earlier.connections),
+            ..limits
+        };
         self
     }
 

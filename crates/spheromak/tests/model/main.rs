@@ -3,6 +3,7 @@
 //! `SPHEROMAK_SEED=0..100000` asks for other seeds, and `SPHEROMAK_TRACE=1` prints what happens.
 
 mod actor;
+mod cases;
 mod client;
 mod ledger;
 mod orderings;
