@@ -79,7 +79,7 @@ impl Connection<'_> {
         if let Err(error) =
             self.reactor.write(self.slot, |output| output::encode(encoder, kind, payload, output))
         {
-            self.reactor.close(self.slot, CloseReason::Error(error));
+            self.reactor.close_with(self.slot, error);
         }
     }
 
@@ -154,8 +154,11 @@ impl Connection<'_> {
     }
 
     /// Like [`close`](Self::close), and `on_close` gets `error` as the reason.
+    ///
+    /// In the callback of a job or a ticket it also drops the replies to later requests, which the
+    /// peer would take for this one.
     pub fn close_with(&mut self, error: impl Into<crate::Error>) {
-        self.reactor.close(self.slot, CloseReason::Error(error.into()));
+        self.reactor.close_with(self.slot, error.into());
     }
 
     /// Closes once no request is partly received or partly answered.

@@ -76,6 +76,18 @@ impl Replies {
         Some(behind)
     }
 
+    /// Drops what was written behind the place at `index`, and returns the later places.
+    fn split_behind(&mut self, index: usize) -> VecDeque<Place> {
+        let later = self.places.split_off(self.places.len().min(index + 1));
+        if let Some(place) = self.places.get_mut(index) {
+            place.behind = None;
+        }
+        let places = self.places.iter();
+        self.request_bytes = places.clone().map(|place| place.request_bytes).sum();
+        self.waiting_bytes = places.filter_map(|place| Some(place.behind.as_ref()?.len())).sum();
+        later
+    }
+
     /// Readies it for another connection.
     pub(super) fn trim(&mut self) {
         self.places.shrink_to(128);
@@ -254,6 +266,20 @@ impl Reactor {
         }
         self.notify(state, slot, Notice::Open);
         Ok(())
+    }
+
+    /// Closes for an error. One in a late reply drops the replies behind it, since the peer would
+    /// take the next for the missing one.
+    #[cold]
+    pub(super) fn close_with(&mut self, slot: u32, error: crate::Error) {
+        let Some(answered) = self.extra(slot).replies.answering else {
+            return self.close(slot, CloseReason::Error(error));
+        };
+        self.blame(slot, CloseReason::Error(error));
+        self.close(slot, CloseReason::Closed);
+        self.clear(slot, Flags::SWITCHING);
+        let later = self.extra(slot).replies.split_behind(answered);
+        self.guard("dropping a reply", move |_| drop(later));
     }
 
     fn abandon_replies(&mut self, slot: u32) {

@@ -3,9 +3,9 @@
 use std::io::Read;
 use std::time::Duration;
 
-use spheromak::codec::Lines;
+use spheromak::codec::{LengthPrefixed, Lines, U8};
 use spheromak::testing::simulate;
-use spheromak::{Limits, Server, from_fn};
+use spheromak::{Context, Handler, Limits, Result, Server, from_fn};
 
 #[test]
 fn setting_other_limits_keeps_the_idle_timeout_and_the_cap_on_connections() {
@@ -24,4 +24,45 @@ fn setting_other_limits_keeps_the_idle_timeout_and_the_cap_on_connections() {
         assert!(matches!(refusal, Ok(0) | Err(std::io::ErrorKind::ConnectionReset)), "{refusal:?}");
         first.expect_eof();
     });
+}
+
+/// Echoes by way of the pool, but for `!`, which fails, and `+`, whose reply is too long to frame.
+struct Fallible;
+
+impl Handler for Fallible {
+    type Codec = LengthPrefixed<U8>;
+
+    fn on_message(&mut self, cx: &mut Context<Self>, request: &[u8]) -> Result<()> {
+        let letter = request[0];
+        if letter.is_ascii_uppercase() {
+            cx.send(request);
+            return Ok(());
+        }
+        cx.offload_parallel(
+            move || letter,
+            |_, cx, letter| match letter {
+                b'!' => {
+                    cx.offload(|| "?", |_, cx, last_word| cx.send(last_word));
+                    cx.close_with("the query failed");
+                }
+                b'+' => cx.send([0; 256]),
+                _ => cx.send([letter]),
+            },
+        );
+        Ok(())
+    }
+}
+
+#[test]
+fn no_later_reply_takes_the_place_of_one_that_failed() {
+    let cases = [("\x01a\x01!\x01B\x01c", "\x01a\x01?"), ("\x01a\x01+\x01B\x01c", "\x01a")];
+    for (requests, replies) in cases {
+        simulate(|sim| {
+            let server = sim.start(Server::new().listen("127.0.0.1:7000", || Fallible)).unwrap();
+            let mut client = server.connect();
+            client.send(requests);
+            client.expect(replies);
+            client.expect_eof();
+        });
+    }
 }
