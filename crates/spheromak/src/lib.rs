@@ -26,6 +26,7 @@
 //! 7. [`Backend::Auto`] falls back to epoll where io_uring cannot be set up. A back end asked for by
 //!    name works, or gives an error that names the cause.
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
 #[cfg(feature = "backplane")]
 pub mod backplane;
@@ -33,6 +34,7 @@ mod buffer_pool;
 pub mod codec;
 mod connection;
 mod context;
+mod debug;
 mod endpoint;
 mod error;
 mod event_loop;
@@ -77,6 +79,7 @@ pub use filter::Filter;
 pub use group::ConnId;
 pub use handler::{FnHandler, Handler, from_fn};
 pub use handles::{ConnHandle, LoopHandle, Ticket};
+pub use log;
 pub use loop_context::LoopContext;
 pub use reactor::Reactor;
 pub use server::{

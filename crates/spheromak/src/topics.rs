@@ -31,6 +31,7 @@ const LONGEST_RECHECK: Duration = Duration::from_millis(50);
 
 /// What happens to a subscriber that falls too far behind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Lag {
     /// At the [backlog limit](crate::Limits::backlog_bytes) it is closed with
     /// [`CloseReason::Overflow`], so it never misses a message in silence.

@@ -30,6 +30,7 @@ use url::Url;
 
 /// Where the nodes of an application meet. Neither its errors nor its `Debug` show the password.
 #[derive(Clone)]
+#[must_use]
 pub struct Backplane {
     url: Url,
     tls: Option<ClientTls>,

@@ -19,6 +19,7 @@ use crate::{CloseReason, ConnId, Endpoint, Filter, Reactor, Result, host};
 /// Where to connect, and how. A string such as `"example.com:443"` or `"unix:/run/app.sock"`
 /// converts to one, and so does an address.
 #[derive(Clone)]
+#[must_use]
 pub struct Target {
     endpoint: Endpoint,
     timeout: Duration,

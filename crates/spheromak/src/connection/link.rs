@@ -19,6 +19,7 @@ const WITHHELD: Flags =
 
 /// Why two connections cannot be [linked](Connection::link). Neither has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LinkError {
     /// One is closing, has closed, or is on another loop.
     Gone,

@@ -38,7 +38,7 @@ impl Backoff {
 const SHORTEST: Duration = Duration::from_millis(1);
 
 /// A client from [`LoopContext::reconnect`], for any thread. Dropping it does not stop the client.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Reconnecting(Arc<Mutex<Shared>>);
 
 #[derive(Default)]
@@ -94,7 +94,7 @@ impl<S: 'static> LoopContext<'_, S> {
         backoff: Backoff,
         mut factory: impl FnMut() -> H + Send + 'static,
     ) -> Reconnecting {
-        let handle = Reconnecting::default();
+        let handle = Reconnecting(Arc::default());
         self.attempt(Box::new(Redial {
             target: target.into(),
             backoff,

@@ -138,6 +138,7 @@ fn path_order(left: &str, right: &str) -> Ordering {
 ///
 /// Adding a route panics if its pattern is malformed or clashes with another, and once the router
 /// has a clone.
+#[must_use]
 pub struct Router<S = ()>(Arc<Table<S>>);
 
 impl<S> Router<S> {

@@ -56,6 +56,7 @@ pub trait Service<S = ()>: Send + 'static {
 
 /// What becomes of a request's body; see [`Service::on_head`].
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Intake {
     /// Keep it in memory, for [`Service::respond`] to find in the request.
     Collect,

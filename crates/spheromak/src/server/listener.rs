@@ -16,6 +16,7 @@ use crate::{Endpoint, Filter, Result};
 ///
 /// A Unix socket replaces a stale socket file, never a live one or a file of another kind, and
 /// removes its own when it closes.
+#[must_use]
 pub struct Listener {
     origin: Origin,
     options: SocketOptions,

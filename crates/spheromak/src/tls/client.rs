@@ -13,6 +13,7 @@ use crate::Target;
 
 /// How a [`Target`] speaks TLS. Make one and clone it: the clones resume each other's sessions.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct ClientTls {
     config: Arc<ClientConfig>,
     server_name: Option<String>,

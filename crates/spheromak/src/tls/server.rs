@@ -12,6 +12,7 @@ use crate::Listener;
 
 /// How a [`Listener`] speaks TLS.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct ServerTls {
     identities: Vec<Identity>,
     protocols: Vec<Vec<u8>>,

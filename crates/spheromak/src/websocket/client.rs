@@ -218,7 +218,7 @@ impl<H: Handler<S, Codec = WebSocket>, S: 'static> Handler<S> for Handshake<H> {
 }
 
 /// The bytes up to and including the first blank line.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct ResponseHead {
     searched: usize,
 }
