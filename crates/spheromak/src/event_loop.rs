@@ -151,7 +151,8 @@ impl Turner {
         self.reactor.group.watchdog.rouse();
 
         let had_events = self.dispatch(state);
-        let had_timers = self.reactor.run_timers(state, started);
+        let is_stopping = is_rung && self.reactor.group.phase() == Phase::Stopping;
+        let had_timers = !is_stopping && self.reactor.run_timers(state, started);
         if is_rung {
             self.has_tasks = true;
             self.reactor.exchange_mail();

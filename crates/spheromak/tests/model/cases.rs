@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use spheromak::codec::{LengthPrefixed, Lines, U8};
 use spheromak::testing::simulate;
-use spheromak::{Context, Handler, Limits, Result, Server, from_fn};
+use spheromak::{Context, EventLoop, Handler, Limits, Result, Server, from_fn};
 
 #[test]
 fn setting_other_limits_keeps_the_idle_timeout_and_the_cap_on_connections() {
@@ -24,6 +24,16 @@ fn setting_other_limits_keeps_the_idle_timeout_and_the_cap_on_connections() {
         assert!(matches!(refusal, Ok(0) | Err(std::io::ErrorKind::ConnectionReset)), "{refusal:?}");
         first.expect_eof();
     });
+}
+
+#[test]
+fn a_timer_that_stops_its_loop_does_not_beat_again() {
+    let mut event_loop = EventLoop::new(0).unwrap();
+    event_loop.context().every(Duration::from_nanos(1), |cx| {
+        *cx.state() += 1;
+        cx.stop();
+    });
+    assert_eq!(event_loop.run().unwrap(), 1);
 }
 
 /// Echoes by way of the pool, but for `!`, which fails, and `+`, whose reply is too long to frame.
