@@ -103,6 +103,8 @@ impl Outgoing {
 
     /// Appends a range of a file.
     pub fn push_file(&mut self, file: Arc<File>, range: Range<u64>) {
+        // No file is as long, so sending fails all the same, and the queue's length cannot overflow.
+        let range = range.start..range.end.min(range.start.saturating_add(1 << 48));
         if !range.is_empty() {
             self.push(Chunk::File(file, range));
         }

@@ -63,6 +63,7 @@ impl Reactor {
             if self.has(slot, Flags::ENDED)
                 || (self.connections[slot].in_flight == 0 && !self.is_lingering(slot))
             {
+                self.forget_progress(slot);
                 continue;
             }
             if self.look_for_progress(slot) == 0 && self.connections[slot].in_flight == 0 {
@@ -73,6 +74,16 @@ impl Reactor {
                 self.kill(slot, CloseReason::Stalled);
             }
             self.start_stall_sweep();
+        }
+    }
+
+    /// Frees what was noted of a connection that is no longer blocked, unless the idle sweep will.
+    fn forget_progress(&mut self, slot: u32) {
+        if self.limits.idle_timeout.is_none()
+            && let Some(extra) = &mut self.connections[slot].extra
+            && std::mem::take(&mut extra.undelivered) > 0
+        {
+            self.recycle_extra(slot);
         }
     }
 

@@ -61,6 +61,7 @@ pub(crate) struct Outbox {
     pub(crate) published_bytes: usize,
     /// The inbox's other buffer. `None` during a delivery.
     spare: Option<Vec<Mail>>,
+    is_inbox_closed: bool,
 }
 
 impl Outbox {
@@ -190,6 +191,9 @@ impl Reactor {
         if !self.outbox.is_empty() {
             self.outbox.seal();
             self.outbox.published_bytes = 0;
+            if self.outbox.is_inbox_closed {
+                self.keep_own_publications(&mut mail);
+            }
             self.group.dispatch(self.outbox.mail.drain(..), Some(self.index));
             self.outbox.mail.shrink_to(4096);
         }
@@ -201,10 +205,22 @@ impl Reactor {
         self.outbox.spare = Some(mail);
     }
 
+    /// A stopping loop still writes to its own connections, so they must not miss what it publishes.
+    #[cold]
+    fn keep_own_publications(&self, inbox: &mut Vec<Mail>) {
+        for mail in &self.outbox.mail {
+            if let Mail::Published(publications) = mail {
+                self.port().unread_bytes.fetch_add(publications.weight(), Relaxed);
+                inbox.push(Mail::Published(publications.clone()));
+            }
+        }
+    }
+
     /// Refuses further mail, and delivers what there is.
     pub(crate) fn close_inbox(&mut self) {
         self.exchange_mail();
         let mail = lock(&self.port().inbox).take();
+        self.outbox.is_inbox_closed = true;
         self.deliver_all(&mut mail.unwrap_or_default());
     }
 

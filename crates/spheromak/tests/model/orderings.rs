@@ -70,3 +70,8 @@ fn a_connection_that_moves_to_an_empty_loop_during_a_drain_gets_its_reply() {
         sim.run_until(|| server.is_finished());
     });
 }
+
+#[test]
+fn a_stopping_loop_leaves_no_gap_between_its_publications_and_its_sends() {
+    spheromak::testing::simulate_seeds(57561..57562, crate::run::check_a_program);
+}

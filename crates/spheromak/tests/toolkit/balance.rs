@@ -106,6 +106,7 @@ fn a_function_of_ones_own_places_clients_and_its_panic_costs_one() {
 fn under_reuseport_every_loop_accepts() {
     rig::on_tcp(|rig| {
         let (server, mut has_served) = (serve(rig, 3, Balance::ReusePort), [false; 3]);
+        rig.keeps_sockets(2);
         rig.until("all loops have served", || {
             has_served[loop_of(&mut server.connect())] = true;
             has_served == [true; 3]

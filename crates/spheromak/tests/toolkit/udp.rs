@@ -199,6 +199,7 @@ fn under_reuseport_every_loop_serves_the_port() {
         let server = rig
             .start(Server::new().loops(2).balance(Balance::ReusePort).udp("127.0.0.1:0", || Echo));
         let mut has_served = [false; 2];
+        rig.keeps_sockets(1);
         rig.until("both loops have answered", || {
             let client = client_of(&server);
             client.send(b"which loop").unwrap();

@@ -149,7 +149,7 @@ impl Rig {
         };
         let (addresses, loops) =
             (running.running().addresses().to_vec(), running.running().loops());
-        self.idle_sockets.set(self.idle_sockets.get() + addresses.len());
+        self.keeps_sockets(addresses.len());
         let running = Rc::new(RefCell::new(Some(running)));
         let served = Served { rig: self, addresses, loops, running: running.clone() };
         self.servers.borrow_mut().push(Box::new(move |rig| {
@@ -159,6 +159,11 @@ impl Rig {
             }
         }));
         served
+    }
+
+    /// Notes sockets that stay open while no client is there. One for each listener is noted anyway.
+    pub fn keeps_sockets(&self, count: usize) {
+        self.idle_sockets.set(self.idle_sockets.get() + count);
     }
 
     pub fn connect(&self, address: &Address) -> Client<'_> {
