@@ -72,11 +72,12 @@ pub trait Driver {
     /// once or as an [`Event::Sent`]. A slot has at most one batch out.
     fn send(&mut self, slot: u32, batch: Box<Outgoing>) -> Option<Sent>;
 
-    /// Sends what the socket takes of `bytes` right now, which may be nothing. No batch may be out.
-    fn send_now(&mut self, slot: u32, bytes: &[u8]) -> io::Result<usize> {
+    /// Sends what the socket takes right now, which may be nothing, of `head` and then `body`.
+    /// No batch may be out.
+    fn send_now(&mut self, slot: u32, head: &[u8], body: &[u8]) -> io::Result<usize> {
         match self
             .socket(slot)
-            .map_or(Ok(0), |socket| crate::transmit::transmit_bytes(socket, bytes))
+            .map_or(Ok(0), |socket| crate::transmit::transmit_pair(socket, head, body))
         {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(0),
             result => result,

@@ -151,7 +151,7 @@ impl Outgoing {
 
     /// The whole queue, if it is one buffer.
     #[inline]
-    pub(crate) fn contiguous(&self) -> Option<&[u8]> {
+    pub fn contiguous(&self) -> Option<&[u8]> {
         match self.chunks.front() {
             None => Some(&self.tail),
             Some(Chunk::Shared(bytes)) if bytes.len() == self.len() => Some(bytes),

@@ -37,8 +37,16 @@ pub(crate) fn transmit(socket: BorrowedFd<'_>, batch: &mut Outgoing) -> io::Resu
 }
 
 #[inline]
-pub(crate) fn transmit_bytes(socket: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
+fn transmit_bytes(socket: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<usize> {
     Ok(rustix::net::send(socket, &bytes[..bytes.len().min(SEND_BYTES)], QUIET)?)
+}
+
+pub(crate) fn transmit_pair(socket: BorrowedFd<'_>, head: &[u8], body: &[u8]) -> io::Result<usize> {
+    if head.is_empty() {
+        return transmit_bytes(socket, body);
+    }
+    let slices = [IoSlice::new(head), IoSlice::new(&body[..body.len().min(SEND_BYTES)])];
+    Ok(rustix::net::sendmsg(socket, &slices, &mut SendAncillaryBuffer::default(), QUIET)?)
 }
 
 fn transmit_pieces(socket: BorrowedFd<'_>, batch: &Outgoing) -> io::Result<usize> {

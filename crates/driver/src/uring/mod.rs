@@ -27,6 +27,8 @@ use ring::{Completion, Op, Ring};
 use sources::Source;
 use streams::Slot;
 
+const QUIET_TURN: usize = 8;
+
 pub(crate) struct Uring {
     ring: Ring,
     /// Dropped by hand, and only once the kernel is done with it.
@@ -38,6 +40,10 @@ pub(crate) struct Uring {
     rota: Rota,
     /// Completions since the last wait.
     completions: usize,
+    /// The bytes that they brought.
+    received_bytes: usize,
+    /// How many small batches may still bypass the ring in this turn.
+    direct_sends: usize,
     /// Reported after the completions.
     deferred: VecDeque<Event>,
     loans: Loans,
@@ -58,6 +64,8 @@ impl Uring {
             starved: VecDeque::new(),
             rota: Rota::default(),
             completions: 0,
+            received_bytes: 0,
+            direct_sends: 0,
             deferred: VecDeque::new(),
             loans: Loans::default(),
             bell,
@@ -117,7 +125,12 @@ impl Driver for Uring {
         self.wake_rested();
         let is_idle = self.starved.is_empty() && self.rota.is_empty() && self.deferred.is_empty();
         let sleep = is_idle && self.alarm.timeout(wait)?.is_none();
-        self.ring.enter(sleep)
+        self.received_bytes = 0;
+        self.ring.enter(sleep)?;
+        // A send on the ring ends the next wait with its completion. In a quiet turn that extra
+        // round costs more than a system call of its own does.
+        self.direct_sends = if self.ring.completions() <= QUIET_TURN { QUIET_TURN } else { 0 };
+        Ok(())
     }
 
     fn next_event(&mut self) -> Option<Event> {
@@ -131,6 +144,7 @@ impl Driver for Uring {
     }
 
     fn recycle(&mut self, input: Lent) {
+        self.received_bytes += input.len();
         self.buffers.give_back(input);
     }
 

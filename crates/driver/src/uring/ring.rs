@@ -106,6 +106,11 @@ impl Ring {
         self.outstanding
     }
 
+    /// How many wait to be popped.
+    pub(super) fn completions(&mut self) -> usize {
+        self.ring.completion().len()
+    }
+
     /// Submits what is queued and collects completions, sleeping for one if `sleep`.
     pub(super) fn enter(&mut self, sleep: bool) -> io::Result<()> {
         while !self.overflow.is_empty() {

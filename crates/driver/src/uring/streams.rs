@@ -67,6 +67,8 @@ impl Slot {
     }
 }
 
+const GROWTH_BYTES: usize = 1024 * 1024;
+
 impl Uring {
     pub(super) fn switch_reading(&mut self, slot: u32, reading: bool) {
         self.streams[slot as usize].state.set(State::READING, reading);
@@ -180,7 +182,10 @@ impl Uring {
 
     /// Every buffer is back by now, so as many streams as there are buffers may try again.
     pub(super) fn feed_starved(&mut self) {
-        self.buffers.grow();
+        // If large reads emptied the pool, the turn was long enough, and more would only leave the cache.
+        if self.received_bytes < GROWTH_BYTES {
+            self.buffers.grow();
+        }
         for _ in 0..self.buffers.len() {
             let Some(slot) = self.starved.pop_front() else {
                 break;
@@ -225,7 +230,9 @@ impl Uring {
             return None;
         }
         let socket = stream.socket().expect("a batch was sent on a free slot");
-        if let Some(bytes) = batch.contiguous().filter(|bytes| bytes.len() <= DIRECT_BYTES) {
+        if self.direct_sends > 0 {
+            self.direct_sends -= 1;
+        } else if let Some(bytes) = batch.contiguous().filter(|bytes| bytes.len() <= DIRECT_BYTES) {
             let send = opcode::Send::new(stream.fd(), bytes.as_ptr(), bytes.len() as u32);
             stream.batch = Some(batch);
             stream.state.insert(State::SEND);

@@ -139,7 +139,7 @@ impl Reactor {
         let fed = self.call(state, slot, |scope| {
             scope.session.feed(scope.connection, scope.state, input, is_last)
         });
-        (self.connections.request_bytes, self.connections.is_last_request) = (0, false);
+        self.connections.request_bytes = 0;
         let fed = fed?.map_err(|error| self.close(slot, CloseReason::Error(error))).ok()?;
         if fed.patience.is_some() || self.has(slot, Flags::PATIENT | Flags::CLOSE_WHEN_IDLE) {
             self.time_message(slot, &fed);

@@ -110,6 +110,12 @@ impl Connection<'_> {
         self.reactor.write(self.slot, |output| output.push_file(file.into(), range));
     }
 
+    /// The function that frames the messages sent to this connection.
+    #[inline]
+    pub fn encoder(&self) -> Encoder {
+        self.reactor.connections[self.slot].encoder
+    }
+
     /// Changes how the messages sent to this connection from now on are framed.
     pub fn set_encoder(&mut self, encoder: Encoder) {
         self.reactor.deliver_own_publications(self.slot);
@@ -211,6 +217,7 @@ impl Connection<'_> {
     pub(crate) fn note_request(&mut self, length: usize, is_last: bool) {
         self.reactor.connections.request_bytes = length;
         self.reactor.connections.is_last_request = is_last;
+        self.reactor.connections.has_sent_directly = false;
     }
 
     pub(crate) fn end_input(&mut self) {

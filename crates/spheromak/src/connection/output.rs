@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use spheromak_driver::{Outgoing, Sent};
 
-use super::Flags;
 use super::deadlines::{DEADLOCK_TIMEOUT, Deadline};
+use super::{Connections, Flags};
 use crate::codec::Message;
 use crate::session::{Notice, Scope};
 use crate::{CloseReason, Reactor, SendError};
@@ -61,21 +61,34 @@ impl Reactor {
         result
     }
 
-    /// Spares a large reply its copy if it would be the whole batch anyway. Returns what is left to queue.
+    /// Sends a large reply, behind what is queued, without copying it. Returns what is left to queue.
+    /// It does so once a request, and for a middling reply only if that ends the batch anyway.
     pub(super) fn send_directly<'a>(&mut self, slot: u32, bytes: &'a [u8]) -> &'a [u8] {
-        if self.has(slot, SPECIAL | Flags::NO_IO | Flags::FILTERED | Flags::STAMPED)
-            || self.connections[slot].unsent() > 0
-            || !std::mem::take(&mut self.connections.is_last_request)
-        {
-            return bytes;
+        let Connections { request_bytes, is_last_request, has_sent_directly, .. } =
+            self.connections;
+        let is_worth_it = request_bytes > 0
+            && !has_sent_directly
+            && (is_last_request || bytes.len() >= 16 * DIRECT_BYTES);
+        let connection = &self.connections[slot];
+        let is_free =
+            connection.in_flight == 0 && !self.has(slot, SPECIAL | Flags::NO_IO | Flags::FILTERED);
+        let head = connection.output.as_ref().map_or(Some(&[][..]), |output| output.contiguous());
+        let Some(head) = head.filter(|_| is_worth_it && is_free) else { return bytes };
+        let (queued, result) = (head.len(), self.driver.send_now(slot, head, bytes));
+        self.connections.has_sent_directly = true;
+        let Ok(count @ 1..) = result.map_err(|error| self.fail(slot, error)) else { return bytes };
+        if let Some(output) = &mut self.connections[slot].output {
+            output.advance(count.min(queued));
         }
-        let count = self.driver.send_now(slot, bytes).unwrap_or_else(|error| {
-            self.fail(slot, error);
-            0
-        });
-        self.counters().writes.add(usize::from(count > 0));
+        self.counters().writes.add(1);
         self.note_sent(slot, count);
-        &bytes[count..]
+        if self.has(slot, Flags::STAMPED) {
+            self.stamp_write(slot);
+        }
+        if self.has(slot, Flags::FULL) {
+            self.touch(slot);
+        }
+        &bytes[count.saturating_sub(queued)..]
     }
 
     #[inline]

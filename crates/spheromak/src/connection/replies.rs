@@ -8,7 +8,7 @@ use bytes::Bytes;
 use spheromak_driver::Outgoing;
 
 use super::Flags;
-use crate::group::{Job, Strand, Work};
+use crate::group::{BURST_JOBS, Job, Strand, Work};
 use crate::session::{Callback, Notice, Session};
 use crate::{CloseReason, Reactor};
 
@@ -153,6 +153,9 @@ impl Reactor {
     }
 
     pub(crate) fn offload(&mut self, slot: u32, callback: Box<dyn Callback>, is_parallel: bool) {
+        if self.work.len() >= BURST_JOBS {
+            self.group.pool.submit(&self.group, &mut self.work);
+        }
         let job = Job { to: self.connections[slot].id, serial: self.reserve(slot, None), callback };
         if is_parallel {
             return self.work.push(Work::Job(job));

@@ -229,8 +229,10 @@ pub(crate) struct Connections {
     pub(super) length_before: usize,
     /// The size of the frame being handled.
     pub(super) request_bytes: usize,
-    /// No input follows that frame, and no reply to it has been sent directly.
+    /// No input follows that frame.
     pub(super) is_last_request: bool,
+    /// A reply to it has bypassed the queue.
+    pub(super) has_sent_directly: bool,
     /// Numbers reply places, marks and timers.
     pub(super) serial: u32,
     pub(super) is_idle_sweep_set: bool,

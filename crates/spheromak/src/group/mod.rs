@@ -23,7 +23,7 @@ use bytes::Bytes;
 pub use directory::ConnId;
 pub(crate) use mail::{Content, Mail, Outbox};
 pub(crate) use task_queue::{Task, Tasks};
-pub(crate) use worker_pool::{Job, Strand, Work};
+pub(crate) use worker_pool::{BURST_JOBS, Job, Strand, Work};
 
 use crate::host::Host;
 use crate::stats::{Counters, Watchdog};

@@ -5,13 +5,17 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Content, Group, lock};
 use crate::connection::Answer;
 use crate::reactor::panic_text;
 use crate::session::Callback;
 use crate::{CloseReason, ConnId};
+
+/// So many jobs in a row make a burst. A loop hands them over without waiting for its turn's end.
+pub(crate) const BURST_JOBS: usize = 16;
+const BURST_GAP: Duration = Duration::from_micros(50);
 
 /// Work whose result takes the place `serial` among a connection's replies.
 pub(crate) struct Job {
@@ -106,6 +110,7 @@ impl WorkerPool {
         spheromak_driver::process::unpin_thread();
         let mut queue = lock(&self.queue);
         queue.waking = 0;
+        let mut streak = 0;
         loop {
             if let Some(work) = queue.work.pop_front() {
                 self.waiting.store(queue.work.len(), Relaxed);
@@ -113,6 +118,13 @@ impl WorkerPool {
                 let unfinished = self.run(group, work);
                 queue = lock(&self.queue);
                 queue.work.extend(unfinished);
+                streak += 1;
+            } else if std::mem::take(&mut streak) >= BURST_JOBS {
+                queue.waking = 1;
+                drop(queue);
+                self.await_more();
+                queue = lock(&self.queue);
+                queue.waking = 0;
             } else if queue.is_closed {
                 queue.started -= 1;
                 return self.is_quiet.notify_all();
@@ -132,6 +144,14 @@ impl WorkerPool {
         let mut queue = lock(&self.queue);
         queue.work.extend(unfinished);
         self.waiting.store(queue.work.len(), Relaxed);
+    }
+
+    /// After a burst the next is seldom far, and being woken for it takes longer than this.
+    fn await_more(&self) {
+        let start = Instant::now();
+        while self.waiting() == 0 && start.elapsed() < BURST_GAP {
+            thread::yield_now();
+        }
     }
 
     /// Returns a strand that has made way for other work.

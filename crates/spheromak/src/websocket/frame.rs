@@ -62,9 +62,16 @@ impl Header {
 /// Appends one whole frame.
 #[inline(always)]
 pub(super) fn write(first: u8, mask: Option<Mask>, payload: &[u8], out: &mut Vec<u8>) {
+    out.reserve(payload.len() + 14);
+    write_header(first, mask, payload.len(), out);
+    let start = out.len();
+    out.extend_from_slice(payload);
+    toggle_mask(&mut out[start..], mask);
+}
+
+#[inline(always)]
+pub(super) fn write_header(first: u8, mask: Option<Mask>, length: usize, out: &mut Vec<u8>) {
     let masked = if mask.is_some() { MASKED } else { 0 };
-    let length = payload.len();
-    out.reserve(length + 14);
     if length <= SHORT {
         out.extend_from_slice(&[first, masked | length as u8]);
     } else if let Ok(length) = u16::try_from(length) {
@@ -77,9 +84,6 @@ pub(super) fn write(first: u8, mask: Option<Mask>, payload: &[u8], out: &mut Vec
     if let Some(mask) = mask {
         out.extend_from_slice(&mask);
     }
-    let start = out.len();
-    out.extend_from_slice(payload);
-    toggle_mask(&mut out[start..], mask);
 }
 
 /// Masks or unmasks in place.

@@ -1,5 +1,6 @@
 //! Whole messages, as handlers get and send them.
 
+use super::encode::Style;
 use super::{Close, frame};
 use crate::Connection;
 
@@ -54,6 +55,30 @@ impl SendMessage for Connection<'_> {
             Message::Text(_) => frame::TEXT,
             Message::Binary(_) => frame::BINARY,
         };
-        self.send_as(opcode, message.as_bytes());
+        if message.as_bytes().len() < UNCOPIED_BYTES {
+            self.send_as(opcode, message.as_bytes());
+        } else {
+            send_large(self, opcode, message.as_bytes());
+        }
+    }
+}
+
+const UNCOPIED_BYTES: usize = 8 * 1024;
+
+/// Where the payload goes out as it is, a write of its own can spare it the encoder's copy.
+#[inline(never)]
+fn send_large(connection: &mut Connection<'_>, opcode: u8, payload: &[u8]) {
+    let is_plain = |is_binary| {
+        std::ptr::fn_addr_eq(
+            connection.encoder(),
+            Style { is_binary, ..Style::default() }.encoder(),
+        )
+    };
+    if is_plain(false) || is_plain(true) {
+        connection
+            .write_with(|out| frame::write_header(frame::FIN | opcode, None, payload.len(), out));
+        connection.write(payload);
+    } else {
+        connection.send_as(opcode, payload);
     }
 }
