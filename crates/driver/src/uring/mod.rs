@@ -2,6 +2,7 @@
 
 mod buffers;
 mod loans;
+mod receiving;
 mod ring;
 mod sources;
 mod streams;
@@ -38,9 +39,10 @@ pub(crate) struct Uring {
     /// Streams whose receive found no buffer. Asking again at once would spin.
     starved: VecDeque<u32>,
     rota: Rota,
-    /// Completions since the last wait.
-    completions: usize,
-    /// The bytes that they brought.
+    /// Those of the rota that read in this turn, and the buffer that they share.
+    rested: VecDeque<u32>,
+    bulk_buffer: Vec<u8>,
+    /// What has come into pooled buffers since the last wait.
     received_bytes: usize,
     /// How many small batches may still bypass the ring in this turn.
     direct_sends: usize,
@@ -63,7 +65,8 @@ impl Uring {
             sources: HashMap::new(),
             starved: VecDeque::new(),
             rota: Rota::default(),
-            completions: 0,
+            rested: VecDeque::new(),
+            bulk_buffer: Vec::new(),
             received_bytes: 0,
             direct_sends: 0,
             deferred: VecDeque::new(),
@@ -122,30 +125,34 @@ impl Driver for Uring {
         if !self.starved.is_empty() {
             self.feed_starved();
         }
-        self.wake_rested();
         let is_idle = self.starved.is_empty() && self.rota.is_empty() && self.deferred.is_empty();
         let sleep = is_idle && self.alarm.timeout(wait)?.is_none();
         self.received_bytes = 0;
         self.ring.enter(sleep)?;
+        let completions = self.ring.completions();
+        self.rested.extend(self.rota.next_turn(completions));
         // A send on the ring ends the next wait with its completion. In a quiet turn that extra
         // round costs more than a system call of its own does.
-        self.direct_sends = if self.ring.completions() <= QUIET_TURN { QUIET_TURN } else { 0 };
+        self.direct_sends = if completions <= QUIET_TURN { QUIET_TURN } else { 0 };
         Ok(())
     }
 
     fn next_event(&mut self) -> Option<Event> {
         while let Some(completion) = self.ring.pop() {
-            self.completions += 1;
             if let Some(event) = self.complete(completion) {
                 return Some(event);
             }
         }
-        self.deferred.pop_front()
+        self.read_rested().or_else(|| self.deferred.pop_front())
     }
 
     fn recycle(&mut self, input: Lent) {
-        self.received_bytes += input.len();
-        self.buffers.give_back(input);
+        if input.id == u16::MAX {
+            self.bulk_buffer = input.buffer;
+        } else {
+            self.received_bytes += input.len();
+            self.buffers.give_back(input);
+        }
     }
 
     fn listen(&mut self, id: u64, listener: Stream) -> io::Result<()> {

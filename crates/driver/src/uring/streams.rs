@@ -1,14 +1,13 @@
-//! Receives and sends on the ring.
+//! A stream's state on the ring, its sends, and its release.
 
 use std::io;
 use std::mem;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use io_uring::{cqueue, opcode, squeue, types::Fd};
+use io_uring::{opcode, types::Fd};
 
+use super::Uring;
 use super::ring::{Completion, Op};
-use super::{Uring, buffers};
-use crate::driver::RECEIVE_BYTES;
 use crate::transmit::{SEND_BYTES, transmit};
 use crate::{Event, Outgoing, Ready, Sent, Stream, socket};
 
@@ -21,11 +20,11 @@ const SEND_FLAGS: i32 = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Default)]
-    struct State: u16 {
+    pub(super) struct State: u16 {
         const UNIX = 1;
         const READING = 1 << 1;
         const ENDED = 1 << 2;
-        /// Its last receive filled the buffer.
+        /// Its input comes in large pieces, so it is polled and read directly.
         const BULK = 1 << 3;
         /// It is among the starved, or in the rota.
         const WAITING = 1 << 4;
@@ -47,7 +46,7 @@ bitflags::bitflags! {
 #[derive(Default)]
 pub(super) struct Slot {
     socket: Option<OwnedFd>,
-    state: State,
+    pub(super) state: State,
     batch: Option<Box<Outgoing>>,
 }
 
@@ -62,153 +61,12 @@ impl Slot {
         self.socket.as_ref().map(AsFd::as_fd)
     }
 
-    fn fd(&self) -> Fd {
+    pub(super) fn fd(&self) -> Fd {
         Fd(self.socket().expect("a free slot was used").as_raw_fd())
     }
 }
 
-const GROWTH_BYTES: usize = 1024 * 1024;
-
 impl Uring {
-    pub(super) fn switch_reading(&mut self, slot: u32, reading: bool) {
-        self.streams[slot as usize].state.set(State::READING, reading);
-        if reading { self.receive(slot) } else { self.cancel_receive(slot) }
-    }
-
-    pub(super) fn switch_splicing(&mut self, slot: u32, splicing: bool) {
-        let state = &mut self.streams[slot as usize].state;
-        state.set(State::SPLICING, splicing);
-        if splicing && !state.contains(State::POLLING) {
-            self.cancel_receive(slot);
-        }
-    }
-
-    fn polled(&mut self, slot: u32, completion: &Completion) -> Option<Event> {
-        let state = &mut self.streams[slot as usize].state;
-        state.remove(State::RECEIVE | State::RECEIVE_CANCELLED | State::POLLING);
-        if completion.result < 0 {
-            state.remove(State::SPLICING);
-        }
-        let is_wanted = state.contains(State::SPLICING) && !state.contains(State::RELEASING);
-        self.receive(slot);
-        self.finish_release(slot);
-        is_wanted.then_some(Event::Readable(slot))
-    }
-
-    /// Starts a receive, if one is wanted and none is under way.
-    fn receive(&mut self, slot: u32) {
-        let stream = &mut self.streams[slot as usize];
-        let held = State::RECEIVE | State::ENDED | State::WAITING | State::RELEASING;
-        if stream.state.intersection(held | State::READING).bits() != State::READING.bits() {
-            return;
-        }
-        let entry = if stream.state.contains(State::SPLICING) {
-            stream.state.insert(State::POLLING);
-            opcode::PollAdd::new(stream.fd(), libc::POLLIN as u32).build()
-        } else if stream.state.intersects(State::BULK | State::UNIX) {
-            // Multishot lets a bulk sender take the whole pool in one turn, and has missed EOF on Unix sockets.
-            opcode::Recv::new(stream.fd(), std::ptr::null_mut(), RECEIVE_BYTES as u32)
-                .buf_group(buffers::GROUP)
-                .build()
-                .flags(squeue::Flags::BUFFER_SELECT)
-        } else {
-            opcode::RecvMulti::new(stream.fd(), buffers::GROUP).build()
-        };
-        stream.state.insert(State::RECEIVE);
-        // SAFETY: the socket stays in its slot while RECEIVE is set, and the pool outlives all requests.
-        unsafe { self.ring.push(Op::Receive, slot.into(), entry) };
-    }
-
-    fn cancel_receive(&mut self, slot: u32) {
-        let state = &mut self.streams[slot as usize].state;
-        if state.contains(State::RECEIVE) && !state.contains(State::RECEIVE_CANCELLED) {
-            state.insert(State::RECEIVE_CANCELLED);
-            self.ring.cancel(Op::Receive, slot.into());
-        }
-    }
-
-    #[inline]
-    pub(super) fn received(&mut self, completion: &Completion) -> Option<Event> {
-        let slot = completion.key as u32;
-        let length = completion.result.max(0) as usize;
-        // SAFETY: the kernel reports having written `length` bytes to that buffer.
-        let input = cqueue::buffer_select(completion.flags)
-            .map(|id| unsafe { self.buffers.lend(id, length) });
-        let is_bulk = length == RECEIVE_BYTES;
-        if !completion.is_last() && !is_bulk {
-            return input.map(|input| Event::Received(slot, input));
-        }
-        let state = &mut self.streams[slot as usize].state;
-        if state.contains(State::POLLING) {
-            return self.polled(slot, completion);
-        }
-        if length > 0 {
-            state.set(State::BULK, is_bulk);
-        }
-        let event = match (input, -completion.result) {
-            (Some(input), ..0) => Some(Event::Received(slot, input)),
-            (unused, error) => {
-                unused.into_iter().for_each(|input| self.buffers.give_back(input));
-                match error {
-                    libc::ECANCELED | libc::EINTR | libc::EAGAIN => None,
-                    libc::ENOBUFS => {
-                        state.insert(State::WAITING);
-                        self.starved.push_back(slot);
-                        None
-                    }
-                    _ => {
-                        state.insert(State::ENDED);
-                        Some(Event::Ended(
-                            slot,
-                            if error == 0 { Ok(()) } else { Err(completion.error()) },
-                        ))
-                    }
-                }
-            }
-        };
-        if completion.is_last() {
-            state.remove(State::RECEIVE | State::RECEIVE_CANCELLED);
-            if is_bulk {
-                state.insert(State::WAITING);
-                self.rota.push(slot);
-            }
-            self.receive(slot);
-            self.finish_release(slot);
-        } else {
-            self.cancel_receive(slot);
-        }
-        event
-    }
-
-    /// Every buffer is back by now, so as many streams as there are buffers may try again.
-    pub(super) fn feed_starved(&mut self) {
-        // If large reads emptied the pool, the turn was long enough, and more would only leave the cache.
-        if self.received_bytes < GROWTH_BYTES {
-            self.buffers.grow();
-        }
-        for _ in 0..self.buffers.len() {
-            let Some(slot) = self.starved.pop_front() else {
-                break;
-            };
-            self.end_waiting(slot);
-        }
-    }
-
-    #[inline]
-    pub(super) fn wake_rested(&mut self) {
-        let completions = mem::take(&mut self.completions);
-        if !self.rota.is_empty() {
-            let mut rota = mem::take(&mut self.rota);
-            rota.next_turn(completions).for_each(|slot| self.end_waiting(slot));
-            self.rota = rota;
-        }
-    }
-
-    fn end_waiting(&mut self, slot: u32) {
-        self.streams[slot as usize].state.remove(State::WAITING);
-        self.receive(slot);
-    }
-
     #[inline]
     pub(super) fn write(&mut self, slot: u32, mut batch: Box<Outgoing>) -> Option<Sent> {
         let stream = &mut self.streams[slot as usize];
@@ -348,7 +206,7 @@ impl Uring {
     }
 
     #[inline]
-    fn finish_release(&mut self, slot: u32) {
+    pub(super) fn finish_release(&mut self, slot: u32) {
         let stream = &mut self.streams[slot as usize];
         if stream.state.contains(State::RELEASING)
             && !stream.state.intersects(State::RECEIVE | State::SEND | State::WRITABLE)
