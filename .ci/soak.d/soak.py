@@ -132,7 +132,7 @@ async def crowd(target, size, end):
 
 
 async def settle(server, descriptors, memory):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + 20
     while server.descriptors() != descriptors or server.memory() > memory + KEPT_BYTES:
         if time.monotonic() > deadline:
             return False
@@ -152,6 +152,8 @@ async def run(backend, seconds, peak):
             mixed = [visitors(target, kind, end, counts) for target in targets for kind in (good, slow, vanishing, malformed)]
             await p.both(*mixed, datagrams(udp, end, counts), crowd(crowded, int(peak * crowded.share_of_peak), end))
             print(f"round {number} of {len(targets)}, {time.monotonic() - start:.0f} s: {dict(counts)}")
+        # A loop gives memory back after five to ten quiet seconds.
+        await asyncio.sleep(12)
         failed = []
         for server, (descriptors, memory) in began.items():
             failed += [] if await settle(server, descriptors, memory) else [server.name]

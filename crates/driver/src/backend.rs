@@ -21,7 +21,7 @@ pub enum Backend {
     UringSized {
         /// Entries in the submission queue. The default is 256.
         entries: u32,
-        /// The most receive buffers of 120 KiB. The default is 256.
+        /// The most receive buffers of 32 KiB. The default is 256.
         buffers: u16,
     },
     /// epoll, level-triggered.

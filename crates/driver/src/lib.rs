@@ -1,4 +1,4 @@
-//! The operating-system layer of [spheromak](https://docs.rs/spheromak): everything that is
+//! The operating-system layer of spheromak: everything that is
 //! `unsafe` or differs between systems.
 //!
 //! A [`Driver`] lends received bytes and takes bytes to send. [`Backend`] builds one on io_uring or

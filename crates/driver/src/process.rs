@@ -16,6 +16,15 @@ pub fn raise_descriptor_limit() -> io::Result<()> {
     Ok(setrlimit(Resource::Nofile, limit)?)
 }
 
+/// Has the allocator give free pages back to the system. glibc keeps those below one still in use.
+pub fn return_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes no pointer, and locks the heaps that it works on.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Takes the sockets that systemd's socket activation passed to this process, in their order and
 /// each with its `FileDescriptorName`. Without activation, and on later calls, there are none.
 ///

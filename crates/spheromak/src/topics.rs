@@ -375,6 +375,11 @@ impl Reactor {
         }
     }
 
+    pub(crate) fn shrink_topics(&mut self) {
+        self.topics.subscribers.shrink_to_fit();
+        lock(&self.group.audience).shrink_to_fit();
+    }
+
     fn remove_subscriber(&mut self, slot: u32, topic: &[u8]) {
         if let Some(subscribers) = self.topics.subscribers.get_mut(topic)
             && subscribers.remove(&slot).is_some()

@@ -9,9 +9,9 @@ use io_uring::types::BufRingEntry;
 
 use super::ring::Ring;
 use crate::Lent;
-use crate::driver::RECEIVE_BYTES;
 
 pub(super) const GROUP: u16 = 0;
+pub(super) const BUFFER_BYTES: usize = 32 * 1024;
 
 /// The kernel uses buffers in rotation, so each one more costs cache. The pool starts small, and
 /// grows to `limit` when it runs dry.
@@ -77,7 +77,7 @@ impl Buffers {
             return;
         };
         buffer.clear();
-        buffer.reserve_exact(RECEIVE_BYTES);
+        buffer.reserve_exact(BUFFER_BYTES);
         let address = place.insert(buffer).as_mut_ptr();
         let index = usize::from(self.tail & (self.limit - 1));
         self.tail = self.tail.wrapping_add(1);
@@ -87,7 +87,7 @@ impl Buffers {
         unsafe {
             let entry = self.entries.add(index).as_mut();
             entry.set_addr(address as u64);
-            entry.set_len(RECEIVE_BYTES as u32);
+            entry.set_len(BUFFER_BYTES as u32);
             entry.set_bid(id);
             let tail = BufRingEntry::tail(self.entries.as_ptr()).cast_mut();
             AtomicU16::from_ptr(tail).store(self.tail, Ordering::Release);

@@ -11,16 +11,16 @@ use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
+use super::Uring;
+use super::buffers::{self, BUFFER_BYTES};
 use super::ring::{Completion, Op};
 use super::streams::State;
-use super::{Uring, buffers};
 use crate::driver::RECEIVE_BYTES;
 use crate::{Event, Lent};
 
-/// A stream is bulk from a read of the first size until one below the second.
-const BULK_BYTES: usize = 32 * 1024;
+/// A stream is bulk from when it fills a pooled buffer until a read is smaller than this.
 const SMALL_BYTES: usize = 2048;
-const GROWTH_BYTES: usize = 1024 * 1024;
+const GROWTH_BYTES: usize = 768 * 1024;
 
 /// Reasons not to start a read.
 const HELD: State =
@@ -97,7 +97,7 @@ impl Uring {
             opcode::PollAdd::new(stream.fd(), libc::POLLIN as u32).build()
         } else if stream.state.contains(State::UNIX) {
             // Multishot has missed EOF on Unix sockets.
-            opcode::Recv::new(stream.fd(), std::ptr::null_mut(), RECEIVE_BYTES as u32)
+            opcode::Recv::new(stream.fd(), std::ptr::null_mut(), BUFFER_BYTES as u32)
                 .buf_group(buffers::GROUP)
                 .build()
                 .flags(squeue::Flags::BUFFER_SELECT)
@@ -124,7 +124,7 @@ impl Uring {
         // SAFETY: the kernel reports having written `length` bytes to that buffer.
         let input = cqueue::buffer_select(completion.flags)
             .map(|id| unsafe { self.buffers.lend(id, length) });
-        let is_bulk = length >= BULK_BYTES;
+        let is_bulk = length == BUFFER_BYTES;
         if !completion.is_last() && !is_bulk {
             return input.map(|input| Event::Received(slot, input));
         }

@@ -304,5 +304,6 @@ impl Reactor {
     fn free(&mut self, slot: u32) {
         self.count_as(slot, 0);
         self.connections.remove(slot);
+        self.plan_tidying();
     }
 }

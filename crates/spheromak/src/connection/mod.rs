@@ -14,6 +14,7 @@ mod replies;
 mod service;
 mod sweeps;
 mod table;
+mod tidying;
 
 use std::fs::File;
 use std::net::SocketAddr;

@@ -18,6 +18,7 @@ const PASSES: usize = 2;
 impl Reactor {
     /// The last phase of a turn: sends mail and jobs, and services the connections that need it.
     pub(crate) fn settle(&mut self, state: &mut dyn Any) {
+        self.plan_tidying();
         for _ in 0..PASSES {
             self.hand_over();
             if self.connections.scheduled.is_empty() {

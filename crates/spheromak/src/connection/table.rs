@@ -14,6 +14,7 @@ use super::output::Marks;
 use super::preamble::Preamble;
 use super::redial::Redial;
 use super::replies::Replies;
+use super::tidying::Tidying;
 use crate::buffer_pool::BufferPool;
 use crate::codec::{Codec, Encoder, Raw};
 use crate::session::{Callback, Session};
@@ -222,7 +223,8 @@ pub(crate) struct Connections {
     pub(super) inputs: BufferPool<Vec<u8>>,
     pub(super) links: Links,
     #[allow(clippy::vec_box)]
-    spare_extras: Vec<Box<Extra>>,
+    pub(super) spare_extras: Vec<Box<Extra>>,
+    pub(super) tidying: Tidying,
     /// Takes the writes that a connection no longer does.
     pub(super) void: Outgoing,
     /// The length of the queue being written to, before the write.
@@ -243,7 +245,12 @@ pub(crate) struct Connections {
 
 impl Connections {
     pub(crate) fn is_empty(&self) -> bool {
-        self.free.len() == self.slots.len()
+        self.len() == 0
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.slots.len() - self.free.len()
     }
 
     pub(super) fn all(&self) -> std::ops::Range<u32> {
@@ -256,6 +263,7 @@ impl Connections {
             self.all().end - 1
         });
         self[slot] = connection;
+        self.tidying.peak = self.tidying.peak.max(self.len());
         slot
     }
 
