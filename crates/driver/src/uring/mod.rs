@@ -55,7 +55,9 @@ pub(crate) struct Uring {
 
 impl Uring {
     pub(crate) fn new(entries: u32, buffers: u16) -> io::Result<Self> {
-        let (ring, bell, alarm) = (Ring::new(entries)?, Bell::new()?, Alarm::new()?);
+        let (mut ring, bell, alarm) = (Ring::new(entries)?, Bell::new()?, Alarm::new()?);
+        // A sandbox may allow the set-up and still forbid this. Nothing could then be taken back.
+        ring.enter(false)?;
         // SAFETY: `drop` frees the buffers only after the last completion.
         let buffers = ManuallyDrop::new(unsafe { Buffers::new(&ring, buffers)? });
         let mut uring = Self {
@@ -76,8 +78,6 @@ impl Uring {
         };
         uring.poll_wakeup(Op::Bell);
         uring.poll_wakeup(Op::Alarm);
-        // A sandbox may allow the set-up and still forbid this.
-        uring.ring.enter(false)?;
         Ok(uring)
     }
 

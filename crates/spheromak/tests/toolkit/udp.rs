@@ -3,7 +3,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use spheromak::{
-    Balance, Datagram, DatagramHandler, Limits, LoopContext, Result, SendError, Server, Udp, UdpId,
+    Datagram, DatagramHandler, Limits, LoopContext, Result, SendError, Server, Udp, UdpId,
 };
 
 use crate::bare;
@@ -196,8 +196,12 @@ fn what_is_queued_leaves_when_the_socket_closes_or_the_loop_stops() {
 #[test]
 fn under_reuseport_every_loop_serves_the_port() {
     rig::on_tcp(|rig| {
-        let server = rig
-            .start(Server::new().loops(2).balance(Balance::ReusePort).udp("127.0.0.1:0", || Echo));
+        let server = rig.start(
+            Server::new()
+                .loops(2)
+                .balance(spheromak::Balance::ReusePort)
+                .udp("127.0.0.1:0", || Echo),
+        );
         let mut has_served = [false; 2];
         rig.keeps_sockets(1);
         rig.until("both loops have answered", || {
