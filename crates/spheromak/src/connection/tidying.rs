@@ -6,12 +6,14 @@ use crate::Reactor;
 
 const QUIET_SPELL: Duration = Duration::from_secs(5);
 /// Less than either of these is not worth a wake-up.
-const SPARE_BYTES: usize = 1024 * 1024;
+const BUSY_BYTES: u64 = 1024 * 1024;
 const CROWD: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Tidying {
     is_planned: bool,
+    /// The count of bytes received and sent, at the last time.
+    traffic: u64,
     /// The most connections since the last time.
     pub(super) peak: usize,
 }
@@ -19,10 +21,8 @@ pub(crate) struct Tidying {
 impl Reactor {
     #[inline]
     pub(super) fn plan_tidying(&mut self) {
-        let connections = &self.connections;
-        if !connections.tidying.is_planned
-            && (self.has_crowd_left()
-                || connections.outputs.bytes() + connections.inputs.bytes() > SPARE_BYTES)
+        if !self.connections.tidying.is_planned
+            && (self.has_crowd_left() || self.was_busy_since(self.connections.tidying.traffic))
         {
             self.connections.tidying.is_planned = true;
             let traffic = self.traffic();
@@ -35,19 +35,28 @@ impl Reactor {
         self.connections.tidying.peak > CROWD + 4 * self.connections.len()
     }
 
+    #[inline]
+    fn was_busy_since(&self, traffic: u64) -> bool {
+        self.traffic() - traffic > BUSY_BYTES
+    }
+
+    #[inline]
     fn traffic(&self) -> u64 {
         self.counters().received_bytes.get() + self.counters().sent_bytes.get()
     }
 
     fn tidy(&mut self, earlier_traffic: u64) {
         self.connections.tidying.is_planned = false;
-        if self.traffic() - earlier_traffic > SPARE_BYTES as u64 && !self.has_crowd_left() {
+        if self.was_busy_since(earlier_traffic) && !self.has_crowd_left() {
             return;
         }
-        self.connections.tidying.peak = self.connections.len();
+        self.connections.tidying =
+            Tidying { is_planned: false, traffic: self.traffic(), peak: self.connections.len() };
         (self.connections.outputs, self.connections.inputs) = Default::default();
         self.connections.spare_extras = Vec::new();
         self.shrink_topics();
+        #[cfg(feature = "websocket")]
+        crate::websocket::drop_spares();
         if self.group.host.is_none() {
             spheromak_driver::process::return_free_memory();
         }

@@ -21,6 +21,10 @@ thread_local! {
     static SPARES: RefCell<Spares> = RefCell::default();
 }
 
+pub(crate) fn drop_spares() {
+    SPARES.take();
+}
+
 /// The frame whose payload is arriving.
 #[derive(Debug)]
 struct Arriving {
