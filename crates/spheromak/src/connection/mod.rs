@@ -39,7 +39,8 @@ use crate::{CloseReason, ConnHandle, ConnId, Reactor};
 
 /// One connection, as a callback sees it. It dereferences to its loop's [`Reactor`].
 ///
-/// Writing only queues, and never fails or blocks: the loop sends a batch of replies with one write.
+/// Writing never fails or blocks. It queues, and the loop sends a batch of replies with one write;
+/// only a large reply may go to the kernel at once.
 /// Memory stays bounded because input pauses while too much output is queued. Output that input does
 /// not cause, such as a long stream, should stop at [`is_full`](Self::is_full) and go on in
 /// `on_drain`. Writes after a close are dropped.

@@ -52,7 +52,7 @@ pub struct LoopStats {
     pub queued_tasks: usize,
     /// Turns of the loop.
     pub turns: u64,
-    /// Time spent outside the wait. On io_uring the kernel's share of the I/O falls inside the wait.
+    /// Time spent outside the wait. I/O that goes through an io_uring falls inside the wait.
     pub busy: Duration,
     /// The longest turn of the last 9 to 17 seconds, the current one included: how long an event
     /// may have had to wait for the loop.
