@@ -177,12 +177,15 @@ impl Connection<'_> {
     }
 
     /// Leaves a topic. What was published before still arrives. Returns whether it was subscribed.
+    ///
+    /// A connection that closes leaves its topics by itself. Leaving them in `on_close` does no harm.
     pub fn unsubscribe(&mut self, topic: impl AsRef<[u8]>) -> bool {
         let (reactor, slot, topic) = (&mut *self.reactor, self.slot, topic.as_ref());
         reactor.exchange_mail();
         let topics = &mut reactor.attend(slot).subscriptions.topics;
         let (was_subscribed, was_last) = (topics.remove(topic).is_some(), topics.is_empty());
-        if was_subscribed {
+        // A connection that has ended was taken off the lists and the counts before its `on_close`.
+        if was_subscribed && !reactor.has(slot, Flags::ENDED) {
             reactor.remove_subscriber(slot, topic);
             reactor.uncount_subscriber(topic);
         }
@@ -192,7 +195,8 @@ impl Connection<'_> {
         was_subscribed
     }
 
-    /// This connection's topics, in byte order.
+    /// This connection's topics, in byte order. In `on_close` they are still listed, so that the
+    /// handler can say goodbye to each, though [`Reactor::subscribers`] no longer counts it.
     pub fn subscriptions(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         let extra = self.reactor.connections[self.slot].extra.as_ref();
         extra

@@ -82,6 +82,28 @@ fn a_subscriber_that_leaves_gets_what_came_before_and_nothing_after() {
 }
 
 #[test]
+fn a_subscriber_that_leaves_in_on_close_is_counted_out_once() {
+    everywhere(|rig| {
+        let script = room(Lag::Disconnect).on_close(|_, cx| {
+            let (listed, before) = (cx.subscriptions().len(), cx.subscribers("room"));
+            let has_left = cx.unsubscribe("room");
+            let has_joined = cx.subscribe("room");
+            note(format!("{listed} {before} {has_left} {has_joined} {}", cx.subscribers("room")));
+        });
+        let server = serve(rig, 8 * MIB, script);
+        let mut clients = join(rig, &server, 4);
+        for remaining in (0..4).rev() {
+            assert_eq!(clients[remaining].ask("bye"), "bye");
+            clients.pop();
+            rig.until_closed(4 - remaining);
+            assert_eq!(notes().pop().unwrap(), format!("1 {remaining} true false {remaining}"));
+            assert_eq!(server.run(|cx| cx.subscribers("room")), remaining);
+            clients.iter_mut().for_each(|client| client.expect("bye\n"));
+        }
+    });
+}
+
+#[test]
 fn a_subscriber_that_lags_is_disconnected_and_has_no_gap_before_that() {
     everywhere(|rig| {
         let server = serve(rig, 256 * KIB, room(Lag::Disconnect));

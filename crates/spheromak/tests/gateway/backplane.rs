@@ -54,7 +54,10 @@ fn backplane(broker: &Served) -> Backplane {
 fn node(rig: &Rig, backplane: Backplane) -> Served<'_> {
     let script = rig::lines(|cx, line| cx.publish("room", line))
         .on_open(|_, cx| _ = cx.subscribe("room"))
-        .on_close(|_, cx| cx.publish("room", "left"));
+        .on_close(|_, cx| {
+            cx.unsubscribe("room");
+            cx.publish("room", "left");
+        });
     let server = Server::new().loops(2).listen(rig.address(), script.factory());
     rig.start(server.backplane(backplane, |_, status| match status {
         Status::Up => note("up"),
@@ -118,6 +121,24 @@ fn a_node_leaves_a_channel_with_its_last_subscriber_and_a_drain_still_tells_the_
         drop(far);
         until_subscribed(rig, &broker, 0);
         assert_eq!(rig::notes(), ["up"; 2]);
+        stop(&nodes);
+    });
+}
+
+#[test]
+fn a_node_still_hears_a_room_that_one_of_its_two_subscribers_has_left_in_on_close() {
+    on_tcp(|rig| {
+        let broker = broker(rig, rig.address().into());
+        let (nodes, [mut near, mut far]) = two_nodes(rig, &broker, backplane(&broker));
+        drop(nodes[0].open());
+        near.expect("left\n");
+        far.expect("left\n");
+        // By the time this has crossed, the broker has read all that the near node sent before it.
+        assert_eq!(near.ask("sync"), "sync");
+        assert_eq!(far.line(), "sync");
+        assert_eq!(broker.run(|cx| cx.subscribers("spheromak:room")), 2);
+        assert_eq!(far.ask("still there?"), "still there?");
+        assert_eq!(near.line(), "still there?");
         stop(&nodes);
     });
 }
