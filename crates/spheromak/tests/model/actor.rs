@@ -3,10 +3,11 @@
 use std::panic::resume_unwind;
 
 use spheromak::codec::Lines;
-use spheromak::{CloseReason, Context, Handler, Lag, Result};
+use spheromak::{CloseReason, Context, Handler, Result};
 
 use crate::ledger::{Ledger, Sender, Shared, check, trace};
-use crate::program::{Effect, LOSSY, Late, Request, TOPICS, Via};
+use crate::program::{Effect, Late, Request, Via};
+use crate::subscriptions;
 use crate::wire::{Scrambler, line};
 
 type Cx<'a> = Context<'a, Actor>;
@@ -41,6 +42,8 @@ impl Actor {
         let account = &ledger.accounts[who];
         let is_open = account.id == Some(cx.id()) && account.closed.is_none();
         check!(ledger, is_open, "{who} got {what:?} while it was not open");
+        subscriptions::check_list(cx, &mut ledger, who);
+        subscriptions::check_counts(cx, &mut ledger, cx.is_closing().then_some(who));
         ledger
     }
 
@@ -62,20 +65,8 @@ impl Actor {
                     Ok(())
                 })
             }
-            Effect::Subscribe(topic) => {
-                let lag = if topic == LOSSY {
-                    Lag::DropOldest { keep_bytes: 300 }
-                } else {
-                    Lag::Disconnect
-                };
-                if cx.subscribe_with(TOPICS[topic], lag) {
-                    ledger.subscribe(who, topic);
-                }
-            }
-            Effect::Unsubscribe(topic) => {
-                cx.unsubscribe(TOPICS[topic]);
-                ledger.unsubscribe(who, topic, cx.loop_index());
-            }
+            Effect::Subscribe(topic) => subscriptions::subscribe(cx, &mut ledger, who, topic),
+            Effect::Unsubscribe(topic) => subscriptions::unsubscribe(cx, &mut ledger, who, topic),
             Effect::Move(index) => {
                 let account = &mut ledger.accounts[who];
                 (account.destination, account.arrived_at) = (Some(index), None);
@@ -308,5 +299,6 @@ impl Handler for Actor {
         let is_owed = ledger.duties.values().any(|duty| *duty == ("when_sent", Some(who)));
         check!(ledger, !is_owed, "{who} closed before its when_sent ran");
         ledger.duties.retain(|_, duty| duty.1 != Some(who));
+        subscriptions::leave_at_close(cx, &mut ledger, who);
     }
 }

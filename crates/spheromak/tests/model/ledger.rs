@@ -133,6 +133,10 @@ impl Account {
         self.is_disrupted = true;
     }
 
+    pub fn subscribes_to(&self, topic: usize) -> bool {
+        self.hears_below[topic] == usize::MAX
+    }
+
     pub fn is_live(&self) -> bool {
         self.id.is_some() && self.closed.is_none() && !self.is_closing
     }
@@ -228,7 +232,7 @@ impl Ledger {
                 self.lines[number].route = Route::Reply;
             } else if topic != LOSSY {
                 let accounts = self.accounts.iter_mut();
-                let subscribers = accounts.filter(|to| to.hears_below[topic] == usize::MAX);
+                let subscribers = accounts.filter(|to| to.subscribes_to(topic));
                 subscribers.for_each(|to| _ = to.owed.insert(number));
             }
         }

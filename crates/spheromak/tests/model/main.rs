@@ -10,6 +10,7 @@ mod orderings;
 mod program;
 mod run;
 mod simulator;
+mod subscriptions;
 mod wire;
 
 #[test]

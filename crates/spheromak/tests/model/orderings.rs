@@ -73,5 +73,23 @@ fn a_connection_that_moves_to_an_empty_loop_during_a_drain_gets_its_reply() {
 
 #[test]
 fn a_stopping_loop_leaves_no_gap_between_its_publications_and_its_sends() {
-    spheromak::testing::simulate_seeds(57561..57562, crate::run::check_a_program);
+    /// Calls itself for ever, so that one round falls into each stage of the stop.
+    fn publish_and_send(cx: &mut Context<Script>) {
+        let id = cx.id();
+        cx.publish("news", "published");
+        _ = cx.send_to(id, "sent");
+        _ = cx.event_loop().call(id, |_, cx| publish_and_send(cx));
+    }
+    simulate(|sim| {
+        let server = serve(sim, |cx| {
+            cx.subscribe("news");
+            publish_and_send(cx);
+        });
+        let mut client = server.connect();
+        client.send("go\n");
+        client.expect("published\nsent\n");
+        server.stop();
+        let rest = String::from_utf8(client.received()).unwrap();
+        assert!("published\nsent\n".repeat(rest.len()).starts_with(&rest), "{rest}");
+    });
 }

@@ -11,6 +11,7 @@ use crate::actor::Actor;
 use crate::client::Client;
 use crate::ledger::{Account, Sender, Shared, check, trace};
 use crate::program::{Action, Program, Request};
+use crate::subscriptions::check_counts;
 use crate::wire::Scrambler;
 
 const THREAD: [Sender; 2] = [Sender::Thread; 2];
@@ -62,8 +63,14 @@ impl Run<'_> {
             Action::HoldJobs(is_held) => self.sim.hold_jobs(is_held),
             Action::Steps(count) => (0..count).for_each(|_| _ = self.sim.step()),
             Action::Freeze(duration) => self.sim.freeze_for(duration),
-            Action::Settle => self.settle(),
-            Action::CatchUp => self.catch_up(),
+            Action::Settle => {
+                self.settle();
+                self.count_subscribers();
+            }
+            Action::CatchUp => {
+                self.catch_up();
+                self.count_subscribers();
+            }
             Action::OutwaitTimeouts => self.outwait_timeouts(),
             Action::Hog => self.hog(),
             Action::Drain => {
@@ -196,6 +203,14 @@ impl Run<'_> {
     fn settle(&mut self) {
         self.sim.settle();
         self.ledger.lock().settled();
+    }
+
+    /// This wakes a loop, so it comes after the checks that a missed wake-up would fail.
+    fn count_subscribers(&mut self) {
+        let shared = self.ledger.clone();
+        // A loop that has stopped refuses the task, and has no count to check.
+        _ = self.server.handle().post(move |cx| check_counts(cx, &mut shared.lock(), None));
+        self.sim.settle();
     }
 
     fn catch_up(&mut self) {
