@@ -40,11 +40,11 @@ pub struct Options {
     #[arg(long, global = true, value_name = "N")]
     max_connections: Option<usize>,
 
-    /// Serve counters for Prometheus on this address, at /metrics
+    /// Serve counters for Prometheus on this address, at /metrics. This is never encrypted
     #[arg(long, global = true, value_name = "ADDR")]
     metrics: Option<String>,
 
-    /// Serve TLS with this PEM certificate chain; SIGHUP reads it and the key again
+    /// Serve TLS at --listen with this PEM certificate chain; SIGHUP reads it and the key again
     #[arg(long, global = true, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
 
@@ -96,10 +96,18 @@ impl Options {
         }
     }
 
+    /// Warns, if TLS is asked for, that the further port which `option` opens does not have it.
+    pub fn warn_of_plain_port(&self, option: &str) {
+        if self.tls_cert.is_some() {
+            log::warn!("--tls-cert covers only --listen; the port of {option} is not encrypted");
+        }
+    }
+
     /// Applies the options to `server` and runs it.
     pub fn run<S: 'static>(&self, mut server: Server<S>) -> Result<()> {
         let _metrics;
         if let Some(address) = &self.metrics {
+            self.warn_of_plain_port("--metrics");
             (server, _metrics) = crate::metrics::expose(server, address)?;
         }
         if let Some(loops) = self.loops {

@@ -150,3 +150,18 @@ fn a_refused_line_gets_a_note_and_loses_nothing_else() {
     terminal.write(format!("{longest}\n"));
     terminal.expect(&format!("<me> {longest}"));
 }
+
+#[test]
+fn ports_that_tls_does_not_cover_are_named_at_the_start() {
+    let own = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let path = format!("{}/chat-{:x}.pem", env!("CARGO_TARGET_TMPDIR"), fastrand::u64(..));
+    std::fs::write(&path, own.cert.pem() + &own.signing_key.serialize_pem()).unwrap();
+    let plain = ["chat", "--telnet", "127.0.0.1:0", "--metrics", "127.0.0.1:0"];
+    let secure = Server::start(&[&plain[..], &["--tls-cert", &path, "--tls-key", &path]].concat());
+    std::fs::remove_file(path).unwrap();
+    for option in ["--telnet", "--metrics"] {
+        let warning = format!("the port of {option} is not encrypted");
+        assert!(secure.early_log.contains(&warning), "{}", secure.early_log);
+    }
+    assert!(!Server::start(&plain).early_log.contains("not encrypted"));
+}

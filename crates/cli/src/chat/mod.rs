@@ -33,6 +33,7 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
     let mut server =
         Server::new().listen(options.listener(8000)?, move || Http::new(router.clone()));
     if let Some(address) = args.telnet {
+        options.warn_of_plain_port("--telnet");
         server = server.listen(address, Terminal::default);
     }
     if let Some(url) = args.backplane.filter(|url| !url.is_empty()) {

@@ -14,6 +14,8 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Server {
     pub process: Child,
     pub address: SocketAddr,
+    /// What it logged until it listened.
+    pub early_log: String,
 }
 
 impl Server {
@@ -32,11 +34,13 @@ impl Server {
             .unwrap();
         let log = BufReader::new(process.stderr.take().unwrap()).lines();
         let mut log = log.map_while(Result::ok).inspect(|line| eprintln!("{line}"));
+        let mut early_log = String::new();
         let address = log.find_map(|line| {
+            early_log += &format!("{line}\n");
             line.split_once("listening on ")?.1.split([' ', ',']).next()?.parse().ok()
         });
         thread::spawn(move || log.for_each(drop));
-        Self { process, address: address.expect("the server ended before it listened") }
+        Self { process, address: address.expect("the server ended before it listened"), early_log }
     }
 
     pub fn connect(&self) -> TcpStream {

@@ -3,14 +3,13 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use spheromak_driver::{Address, SocketOptions};
 
 use super::Flags;
 use super::deadlines::Deadline;
-use crate::filter::MakeFilter;
+use crate::filter::Recipe;
 use crate::group::{Content, Group, Phase, Work};
 use crate::proxy_protocol::{Header, Version};
 use crate::session::Session;
@@ -24,7 +23,7 @@ pub struct Target {
     endpoint: Endpoint,
     timeout: Duration,
     options: SocketOptions,
-    filter: Option<MakeFilter>,
+    pub(crate) filters: Recipe,
     preamble: Vec<u8>,
 }
 
@@ -35,7 +34,7 @@ impl Target {
             endpoint: endpoint.into(),
             timeout: Duration::from_secs(10),
             options: SocketOptions::new(),
-            filter: None,
+            filters: Recipe::default(),
             preamble: Vec::new(),
         }
     }
@@ -50,9 +49,14 @@ impl Target {
         Self { options, ..self }
     }
 
-    /// Passes the connection's bytes through a filter from `make`.
-    pub fn filter<F: Filter>(self, make: impl Fn() -> Result<F> + Send + Sync + 'static) -> Self {
-        Self { filter: Some(Arc::new(move || Ok(Box::new(make()?)))), ..self }
+    /// Passes the connection's bytes through a filter from `make`. Filters stack: TLS is next
+    /// to the wire, and each call adds one on the handler's side of those before it.
+    pub fn filter<F: Filter>(
+        mut self,
+        make: impl Fn() -> Result<F> + Send + Sync + 'static,
+    ) -> Self {
+        self.filters.add(make);
+        self
     }
 
     /// Sends a [PROXY protocol](crate::proxy_protocol) header first, ahead of TLS too.
@@ -102,10 +106,10 @@ impl Reactor {
             last_error: None,
             done,
         }));
-        match target.filter.map(|make| make()) {
-            Some(Ok(filter)) => self.install_filter(slot, filter),
-            Some(Err(error)) => self.kill(slot, CloseReason::Error(error)),
-            None => {}
+        match target.filters.make() {
+            Ok(Some(filter)) => self.install_filter(slot, filter),
+            Ok(None) => {}
+            Err(error) => self.kill(slot, CloseReason::Error(error)),
         }
         if self.phase == Phase::Stopping {
             self.kill(slot, CloseReason::Shutdown);

@@ -6,6 +6,7 @@ use spheromak_driver::Outgoing;
 
 use super::deadlines::Deadline;
 use super::{Connection, Extra, Flags};
+use crate::filter::{find, is_input_over};
 use crate::{CloseReason, Error, Filter, Reactor, Result};
 
 /// The most plain bytes that one flush transforms. The rest waits, shared or in its file.
@@ -65,9 +66,10 @@ impl Extra {
 }
 
 impl Connection<'_> {
-    /// The connection's filter, if it is an `F`: the way to what a TLS handshake has agreed on.
+    /// The connection's filter of type `F`: the way to what its handshake has agreed on. Of several
+    /// of that type, it is the one nearest the wire.
     pub fn filter<F: Filter>(&self) -> Option<&F> {
-        (&*self.reactor.filtering(self.slot)?.filter as &dyn Any).downcast_ref()
+        find(&*self.reactor.filtering(self.slot)?.filter)
     }
 }
 
@@ -137,9 +139,9 @@ impl Reactor {
         let mut plain = self.connections.inputs.take();
         let receive = |Filtering { filter, is_flushed, .. }: &mut Filtering| {
             *is_flushed = false;
-            filter.receive(wire, &mut plain).map(|()| filter.has_ended())
+            filter.receive(wire, &mut plain).map(|()| is_input_over(&**filter))
         };
-        if let Some(has_ended) = self.with_filter(slot, receive) {
+        if let Some(is_over) = self.with_filter(slot, receive) {
             if is_shaking_hands {
                 self.touch(slot);
                 self.open_if_ready(state, slot);
@@ -147,7 +149,7 @@ impl Reactor {
             if !plain.is_empty() {
                 self.take_input(state, slot, &mut plain);
             }
-            if has_ended {
+            if is_over {
                 self.set(slot, Flags::INPUT_DONE);
                 self.touch(slot);
             }

@@ -11,7 +11,7 @@ use spheromak_driver::{Address, Stream};
 
 use super::Placement;
 use super::listener::{Bound, Listener};
-use crate::filter::MakeFilter;
+use crate::filter::Recipe;
 use crate::session::{self, Session};
 use crate::{Handler, Reactor};
 
@@ -36,7 +36,7 @@ impl ListenerId {
 /// What a listener's clients get.
 pub(crate) struct Service {
     factory: Box<dyn Fn() -> Box<dyn Session> + Send + Sync>,
-    filter: Option<MakeFilter>,
+    filters: Recipe,
     proxy_protocol: bool,
 }
 
@@ -47,7 +47,7 @@ impl Service {
     ) -> Arc<Self> {
         Arc::new(Self {
             factory: Box::new(move || session::boxed(factory())),
-            filter: listener.filter.clone(),
+            filters: listener.filters.clone(),
             proxy_protocol: listener.proxy_protocol,
         })
     }
@@ -163,9 +163,7 @@ impl Reactor {
     }
 
     fn serve(&mut self, state: &mut dyn Any, client: Stream, service: &Service) {
-        let make = |_: &mut Self| {
-            ((service.factory)(), service.filter.as_ref().map(|make| make()).transpose())
-        };
+        let make = |_: &mut Self| ((service.factory)(), service.filters.make());
         match self.guard("a handler's factory", make) {
             Some((session, Ok(filter))) => {
                 return self.adopt(state, client, session, filter, service.proxy_protocol);

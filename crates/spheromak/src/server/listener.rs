@@ -2,12 +2,11 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
 
 use spheromak_driver::socket::{self, SocketFile};
 use spheromak_driver::{Address, SocketOptions, Stream};
 
-use crate::filter::MakeFilter;
+use crate::filter::Recipe;
 use crate::host::Host;
 use crate::{Endpoint, Filter, Result};
 
@@ -21,7 +20,7 @@ pub struct Listener {
     origin: Origin,
     options: SocketOptions,
     backlog: u32,
-    pub(super) filter: Option<MakeFilter>,
+    pub(crate) filters: Recipe,
     pub(super) proxy_protocol: bool,
 }
 
@@ -54,7 +53,7 @@ impl Listener {
             origin,
             options: SocketOptions::new(),
             backlog: u32::MAX,
-            filter: None,
+            filters: Recipe::default(),
             proxy_protocol: false,
         }
     }
@@ -69,9 +68,14 @@ impl Listener {
         Self { backlog, ..self }
     }
 
-    /// Passes each connection's bytes through a filter from `make`.
-    pub fn filter<F: Filter>(self, make: impl Fn() -> Result<F> + Send + Sync + 'static) -> Self {
-        Self { filter: Some(Arc::new(move || Ok(Box::new(make()?)))), ..self }
+    /// Passes each connection's bytes through a filter from `make`. Filters stack: TLS is next
+    /// to the wire, and each call adds one on the handler's side of those before it.
+    pub fn filter<F: Filter>(
+        mut self,
+        make: impl Fn() -> Result<F> + Send + Sync + 'static,
+    ) -> Self {
+        self.filters.add(make);
+        self
     }
 
     /// Requires a [PROXY protocol](crate::proxy_protocol) header of either version from each client,

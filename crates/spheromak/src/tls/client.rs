@@ -72,14 +72,17 @@ impl ResolvesClientCert for Identity {
 impl Target {
     /// Connects by TLS. The server's certificate must be valid for the target's host name, or its
     /// IP address if it was given as one. A failed handshake is a failed connect.
-    pub fn tls(self, tls: impl Into<ClientTls>) -> Self {
+    ///
+    /// TLS is next to the wire, outside any other [filter](Self::filter). A second call replaces the first.
+    pub fn tls(mut self, tls: impl Into<ClientTls>) -> Self {
         let ClientTls { config, server_name } = tls.into();
         let name = server_name.or_else(|| self.endpoint().host());
-        self.filter(move || {
+        self.filters.add_at_wire(move || {
             let name = name.as_deref().ok_or("TLS to a Unix socket needs a server name")?;
             let name = ServerName::try_from(name)
                 .map_err(|_| format!("{name:?} is not a valid name for a TLS server"))?;
             Ok(Session::new(ClientConnection::new(config.clone(), name.to_owned())?.into()))
-        })
+        });
+        self
     }
 }

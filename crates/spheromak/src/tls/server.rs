@@ -100,8 +100,12 @@ impl Listener {
     ///
     /// A handler opens after the handshake, which must end within the
     /// [handshake timeout](crate::Limits::handshake_timeout).
-    pub fn tls(self, tls: impl Into<Arc<ServerConfig>>) -> Self {
+    ///
+    /// TLS is next to the wire, outside any other [filter](Self::filter). A second call replaces the first.
+    pub fn tls(mut self, tls: impl Into<Arc<ServerConfig>>) -> Self {
         let config = tls.into();
-        self.filter(move || Ok(Session::new(ServerConnection::new(config.clone())?.into())))
+        self.filters
+            .add_at_wire(move || Ok(Session::new(ServerConnection::new(config.clone())?.into())));
+        self
     }
 }

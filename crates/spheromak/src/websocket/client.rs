@@ -32,6 +32,8 @@ const MOST_HEADERS: usize = 128;
 #[must_use]
 pub struct Client {
     target: Target,
+    /// The URL begins with `wss://`.
+    is_secure: bool,
     /// The request, but for its key and its blank line.
     head: String,
     config: Config,
@@ -49,10 +51,16 @@ impl Client {
         Self::build(url, config, secure)
     }
 
-    /// Like [`new`](Self::new), with the TLS settings for a `wss://` URL.
+    /// Like [`new`](Self::new), with the TLS settings for a `wss://` URL. A `ws://` URL is an
+    /// error, since it would be plain text.
     #[cfg(feature = "tls")]
     pub fn with_tls(url: &str, config: Config, tls: ClientTls) -> Result<Self> {
-        Self::build(url, config, |target| Ok(target.tls(tls)))
+        let client = Self::build(url, config, |target| Ok(target.tls(tls)))?;
+        if !client.is_secure {
+            let advice = "write wss:// for TLS, or use Client::new for plain text";
+            return Err(format!("TLS settings were given for a ws:// URL; {advice}").into());
+        }
+        Ok(client)
     }
 
     fn build(
@@ -65,16 +73,17 @@ impl Client {
         let (Some(authority), "ws" | "wss") = (uri.authority(), scheme.as_str()) else {
             return Err("a WebSocket URL begins with ws:// or wss://".into());
         };
+        let is_secure = scheme == "wss";
         let port = match authority.as_str().strip_prefix(authority.host()) {
             _ if authority.as_str().contains('@') => {
                 return Err("send credentials in a header, not in the URL".into());
             }
-            Some("") if scheme == "wss" => 443,
+            Some("") if is_secure => 443,
             Some("") => 80,
             _ => authority.port_u16().ok_or("the URL's port is not from 0 to 65535")?,
         };
         let target = Target::new(format!("{}:{port}", authority.host()));
-        let target = if scheme == "wss" { secure(target)? } else { target };
+        let target = if is_secure { secure(target)? } else { target };
         let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         let head = format!(
             "GET {}{query} HTTP/1.1\r\nHost: {authority}\r\nUpgrade: websocket\r\n\
@@ -82,7 +91,7 @@ impl Client {
             uri.path()
         );
         let (protocols, deflates) = (config.protocols.join(", "), config.deflates);
-        let mut client = Self { target, head, config, timeout: Duration::from_secs(10) };
+        let mut client = Self { target, is_secure, head, config, timeout: Duration::from_secs(10) };
         if !protocols.is_empty() {
             client = client.header("Sec-WebSocket-Protocol", &protocols)?;
         }
@@ -112,7 +121,8 @@ impl Client {
     }
 
     /// The handler to connect with. It shakes hands, and then hands the connection to `handler`,
-    /// which gets either `on_open` or `on_connect_failed`.
+    /// which gets either `on_open` or `on_connect_failed`. For a `wss://` URL it fails on a
+    /// connection without TLS, before it has sent anything.
     ///
     /// Send nothing to the connection before that `on_open`: it fails the handshake.
     pub fn handshake<H>(&self, handler: H) -> Handshake<H> {
@@ -188,6 +198,11 @@ impl<H: Handler<S, Codec = WebSocket>, S: 'static> Handler<S> for Handshake<H> {
     type Codec = ResponseHead;
 
     fn on_open(&mut self, cx: &mut Context<Self, S>) {
+        #[cfg(feature = "tls")]
+        if self.client.is_secure && cx.tls().is_none() {
+            let cause = "a wss:// URL needs a connection with TLS; connect to Client::target";
+            return heartbeat::give_up(cx, cause);
+        }
         cx.write(format!("{}Sec-WebSocket-Key: {}\r\n\r\n", self.client.head, self.key));
         self.deadline = Some(cx.after(self.client.timeout, |_, cx| {
             heartbeat::give_up(cx, "the server did not answer the WebSocket handshake in time");

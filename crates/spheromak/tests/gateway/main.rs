@@ -5,6 +5,7 @@ mod rig;
 
 mod backplane;
 mod certificates;
+mod filters;
 mod links;
 mod protocols;
 mod proxy_protocol;

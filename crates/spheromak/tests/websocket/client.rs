@@ -7,7 +7,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use spheromak::websocket::{Client, Config, Message, WebSocket};
 use spheromak::{
-    CloseReason, ConnHandle, ConnId, Context, Handler, LoopContext, Result, Running, Server,
+    CloseReason, ConnHandle, ConnId, Context, Handler, LoopContext, Result, Running, Server, Target,
 };
 
 use crate::server::Lab;
@@ -56,12 +56,16 @@ impl Caller {
     }
 
     fn start_then(client: Client, then: fn(&mut LoopContext, ConnId)) -> Self {
+        Self::start_at(client.target(), client, then)
+    }
+
+    fn start_at(target: Target, client: Client, then: fn(&mut LoopContext, ConnId)) -> Self {
         let (report, seen) = mpsc::channel();
         let host = Server::new().loops(1).on_start(move |cx| {
             let reporter = Reporter { protocol: String::new(), report: report.clone() };
             let handshake = client.handshake(reporter);
             let id = cx.connect(
-                client.target(),
+                target.clone(),
                 handshake.on_protocol(|me, name| me.protocol = name.into()),
             );
             then(cx, id);
@@ -249,4 +253,34 @@ fn a_wss_url_verifies_the_server() {
     let caller = call(own.cert.pem());
     caller.opened().0.send("secret").unwrap();
     assert_eq!(caller.message(), frame(TEXT, "secret"));
+}
+
+#[cfg(feature = "tls")]
+fn some_tls() -> spheromak::tls::ClientTls {
+    let root = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap().cert.pem();
+    spheromak::tls::ClientTls::trusting(spheromak::tls::Roots::from_pem(root).unwrap())
+}
+
+#[cfg(feature = "tls")]
+#[test]
+fn tls_settings_for_a_ws_url_are_refused_with_advice() {
+    let error = Client::with_tls("ws://127.0.0.1/", Config::new(), some_tls()).err().unwrap();
+    assert!(error.to_string().contains("write wss://"), "{error}");
+}
+
+#[cfg(feature = "tls")]
+#[test]
+fn the_request_for_a_wss_url_is_never_sent_in_plain_text() {
+    use std::io::Read;
+
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let client = Client::with_tls(&format!("wss://{address}/"), Config::new(), some_tls()).unwrap();
+    let client = client.header("Authorization", "secret").unwrap();
+    let caller = Caller::start_at(Target::new(address), client, |_, _| {});
+    let mut received = Vec::new();
+    // It ends in a reset.
+    _ = listener.accept().unwrap().0.read_to_end(&mut received);
+    assert_eq!(String::from_utf8_lossy(&received), "");
+    assert!(caller.ending().starts_with("failed: a wss:// URL needs a connection with TLS"));
 }

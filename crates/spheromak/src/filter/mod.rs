@@ -1,16 +1,24 @@
-//! A layer between a connection's socket and its codec.
+//! The layers between a connection's socket and its codec.
+
+mod recipe;
+mod stack;
 
 use std::any::Any;
-use std::sync::Arc;
+
+pub(crate) use recipe::Recipe;
+pub(crate) use stack::{find, is_input_over};
 
 use crate::Result;
-
-pub(crate) type MakeFilter = Arc<dyn Fn() -> Result<Box<dyn Filter>> + Send + Sync>;
 
 /// Transforms a connection's bytes in both directions, unseen by its handler. TLS is one.
 ///
 /// The handler is opened once the filter [is ready](Self::is_ready), which must be within the
 /// handshake timeout. An error closes the connection, after one more [`flush`](Self::flush).
+///
+/// Filters stack. TLS is always next to the wire, and the others follow in the order in which they
+/// were added, so for a filter further in, "the wire" is the filter outside it. What it has to say
+/// waits until that one is ready. The handler is opened once all are ready, and the peer's stream
+/// is whole only if each has seen its end-of-stream marker.
 pub trait Filter: Any + Send {
     /// Takes all of `wire`, which came from the peer, and appends what it yields to `plain`.
     fn receive(&mut self, wire: &mut [u8], plain: &mut Vec<u8>) -> Result<()>;

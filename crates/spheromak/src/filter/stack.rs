@@ -1,0 +1,107 @@
+//! Two filters that act as one. A longer stack has another stack as its outer filter.
+
+use std::any::Any;
+
+use super::Filter;
+use crate::{Error, Result};
+
+/// Passes bytes through `outer`, which is nearer the wire, and `inner`, which is nearer the handler.
+///
+/// The bytes between the two last only for one call, so an idle connection holds no buffer for them.
+pub(super) struct Stack {
+    outer: Box<dyn Filter>,
+    inner: Box<dyn Filter>,
+    /// The outer filter has returned an error, so it must be given nothing more to send.
+    has_outer_failed: bool,
+    /// An error from within `flush`, which cannot return one. The next `receive` or `send` does.
+    unreported: Option<Error>,
+}
+
+impl Stack {
+    pub(super) fn new(outer: Box<dyn Filter>, inner: Box<dyn Filter>) -> Self {
+        Self { outer, inner, has_outer_failed: false, unreported: None }
+    }
+
+    /// Sends what the inner filter has made through the outer one.
+    fn send_outward(&mut self, between: &[u8], wire: &mut Vec<u8>) -> Result<()> {
+        if between.is_empty() {
+            return Ok(());
+        }
+        self.outer.send(between, wire).inspect_err(|_| self.has_outer_failed = true)
+    }
+
+    fn report_earlier_error(&mut self) -> Result<()> {
+        self.unreported.take().map_or(Ok(()), Err)
+    }
+}
+
+impl Filter for Stack {
+    fn receive(&mut self, wire: &mut [u8], plain: &mut Vec<u8>) -> Result<()> {
+        self.report_earlier_error()?;
+        let mut between = Vec::new();
+        self.outer.receive(wire, &mut between).inspect_err(|_| self.has_outer_failed = true)?;
+        if between.is_empty() {
+            return Ok(());
+        }
+        self.inner.receive(&mut between, plain)
+    }
+
+    fn send(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> Result<()> {
+        self.report_earlier_error()?;
+        let mut between = Vec::new();
+        self.inner.send(plain, &mut between)?;
+        self.send_outward(&between, wire)
+    }
+
+    fn flush(&mut self, wire: &mut Vec<u8>) {
+        self.outer.flush(wire);
+        // The inner filter keeps what it has to say until the outer one can carry it.
+        if self.has_outer_failed || !self.outer.is_ready() {
+            return;
+        }
+        let mut between = Vec::new();
+        self.inner.flush(&mut between);
+        self.unreported = self.send_outward(&between, wire).err();
+    }
+
+    fn finish(&mut self, wire: &mut Vec<u8>) {
+        // If anything was lost, the outer marker is left out, so that the peer sees a cut stream.
+        if self.has_outer_failed {
+            return;
+        }
+        let mut between = Vec::new();
+        self.inner.finish(&mut between);
+        if self.send_outward(&between, wire).is_ok() {
+            self.outer.finish(wire);
+        }
+    }
+
+    fn is_ready(&self) -> bool {
+        self.outer.is_ready() && self.inner.is_ready()
+    }
+
+    fn has_ended(&self) -> bool {
+        self.outer.has_ended() && self.inner.has_ended()
+    }
+}
+
+/// Finds the layer of `filter` that is an `F`. Of several, it is the one nearest the wire.
+pub(crate) fn find<F: Filter>(filter: &dyn Filter) -> Option<&F> {
+    match as_stack(filter) {
+        Some(stack) => find(&*stack.outer).or_else(|| find(&*stack.inner)),
+        None => (filter as &dyn Any).downcast_ref(),
+    }
+}
+
+/// Whether no more input can come, because the layer next to the wire has seen its end-of-stream
+/// marker. [`Filter::has_ended`] then tells whether the other layers have seen theirs.
+pub(crate) fn is_input_over(filter: &dyn Filter) -> bool {
+    match as_stack(filter) {
+        Some(stack) => is_input_over(&*stack.outer),
+        None => filter.has_ended(),
+    }
+}
+
+fn as_stack(filter: &dyn Filter) -> Option<&Stack> {
+    (filter as &dyn Any).downcast_ref()
+}
