@@ -1,22 +1,26 @@
 //! The handler: it does what the program says, and tells the ledger.
 
+use std::marker::PhantomData;
 use std::panic::resume_unwind;
 
-use spheromak::codec::Lines;
+use spheromak::codec::{Frame, Lines};
 use spheromak::{CloseReason, Context, Handler, Result};
 
+use crate::dialect::{Dialect, NEWLINE, Records};
 use crate::ledger::{Ledger, Sender, Shared, check, trace};
-use crate::program::{Effect, Late, Request, Via};
+use crate::program::{Effect, Request};
 use crate::subscriptions;
 use crate::wire::{Scrambler, line};
 
-type Cx<'a> = Context<'a, Actor>;
+pub type Cx<'a, D> = Context<'a, Actor<D>>;
 
-pub struct Actor {
-    ledger: Shared,
+pub struct Actor<D = Lines> {
+    pub ledger: Shared,
     /// Its account. A client's is known once it opens.
-    who: usize,
+    pub who: usize,
     has_switched: bool,
+    is_open: bool,
+    dialect: PhantomData<D>,
 }
 
 /// Long enough for a request to be split.
@@ -25,34 +29,60 @@ pub fn request_line(number: usize) -> String {
 }
 
 /// Unlike `panic!`, it prints nothing.
-fn panic_as_planned() -> ! {
+pub fn panic_as_planned() -> ! {
     resume_unwind(Box::new("as planned"))
 }
 
 impl Actor {
     pub fn new(ledger: Shared, who: Option<usize>) -> Self {
-        Self { ledger, who: who.unwrap_or(usize::MAX), has_switched: false }
+        Self {
+            ledger,
+            who: who.unwrap_or(usize::MAX),
+            has_switched: false,
+            is_open: false,
+            dialect: PhantomData,
+        }
+    }
+}
+
+impl<D: Dialect> Actor<D> {
+    /// Hands the connection to a handler of the dialect `N`, which may be the same one.
+    fn switch<N: Dialect>(cx: &mut Cx<D>, ledger: &mut Ledger, who: usize) {
+        ledger.accounts[who].pending_switches += 1;
+        cx.switch(|Self { ledger, who, .. }| Actor::<N> {
+            ledger,
+            who,
+            has_switched: true,
+            is_open: false,
+            dialect: PhantomData,
+        });
     }
 
     /// Every callback starts here.
-    fn enter(&self, cx: &Cx, what: &dyn std::fmt::Debug) -> std::sync::MutexGuard<'_, Ledger> {
+    pub fn enter(
+        &self,
+        cx: &Cx<D>,
+        what: &dyn std::fmt::Debug,
+    ) -> std::sync::MutexGuard<'_, Ledger> {
         let (who, mut ledger) = (self.who, self.ledger.lock());
         trace!("    handler {who} on loop {}: {what:?}", cx.loop_index());
         ledger.events += 1;
         let account = &ledger.accounts[who];
-        let is_open = account.id == Some(cx.id()) && account.closed.is_none();
+        let is_open = self.is_open && account.id == Some(cx.id()) && account.closed.is_none();
+        let is_current = account.ending() == D::ENDING;
+        check!(ledger, is_current, "{who} got {what:?} in a handler that it has left");
         check!(ledger, is_open, "{who} got {what:?} while it was not open");
         subscriptions::check_list(cx, &mut ledger, who);
         subscriptions::check_counts(cx, &mut ledger, cx.is_closing().then_some(who));
         ledger
     }
 
-    pub fn run_duty(&mut self, cx: &mut Cx, duty: usize, effect: Effect) {
+    fn run_duty(&mut self, cx: &mut Cx<D>, duty: usize, effect: Effect) {
         self.ledger.lock().keep(duty);
         self.apply(cx, effect);
     }
 
-    fn apply(&mut self, cx: &mut Cx, effect: Effect) {
+    pub fn apply(&mut self, cx: &mut Cx<D>, effect: Effect) {
         let (who, mut ledger) = (self.who, self.enter(cx, &effect));
         let senders = [Sender::Loop(cx.loop_index()), Sender::Handler(who)];
         match effect {
@@ -72,7 +102,12 @@ impl Actor {
                 (account.destination, account.arrived_at) = (Some(index), None);
                 cx.move_to(index);
             }
-            Effect::Switch => cx.switch(|old| Self { has_switched: true, ..old }),
+            // The handler's type is about to change, so a second switch would find another one.
+            Effect::Switch if ledger.accounts[who].is_changing_dialect => {}
+            Effect::Switch
+                if ledger.avoids_overlapping_switches
+                    && ledger.accounts[who].pending_switches > 0 => {}
+            Effect::Switch => Self::switch::<D>(cx, &mut ledger, who),
             Effect::Panic => {
                 ledger.accounts[who].will_close("panicked");
                 drop(ledger);
@@ -85,7 +120,7 @@ impl Actor {
         }
     }
 
-    fn reply(&mut self, cx: &mut Cx, bytes: usize) {
+    fn reply(&mut self, cx: &mut Cx<D>, bytes: usize) {
         let mut ledger = self.ledger.lock();
         if cx.is_closing() {
             return cx.send(ledger.forbidden_reply(bytes));
@@ -98,75 +133,15 @@ impl Actor {
         account.is_over_mark |= is_over_mark && is_exact;
         account.awaits_drain |= cx.is_full();
     }
-
-    fn reply_late(&mut self, cx: &mut Cx, late: Late) {
-        let (who, shared, via) = (self.who, self.ledger.clone(), late.via);
-        let mut ledger = self.ledger.lock();
-        if matches!(via, Via::PanickingJob | Via::DroppedTicket) {
-            ledger.accounts[who].replies.push_back(None);
-        }
-        match via {
-            Via::PanickingJob => {
-                ledger.accounts[who].will_close("panicked");
-                cx.offload(|| panic_as_planned(), |_, _, ()| {});
-            }
-            Via::DroppedTicket => {
-                let ticket = cx.ticket();
-                ledger.accounts[who].will_close("unanswered");
-                ledger.tickets.push(Box::new(|| drop(ticket)));
-            }
-            Via::TicketReply => {
-                let (ticket, text) = (cx.ticket(), ledger.reply(who, late.bytes));
-                ledger.tickets.push(Box::new(|| ticket.reply(text)));
-            }
-            Via::TicketCallback => {
-                let (ticket, answer) = (cx.ticket(), answer(&mut ledger, who, late));
-                ledger.tickets.push(Box::new(|| ticket.complete(answer)));
-            }
-            Via::ParallelJob => {
-                let (duty, answer) =
-                    (ledger.promise("a job", None), answer(&mut ledger, who, late));
-                cx.offload_parallel(move || shared.lock().keep(duty), |me, cx, ()| answer(me, cx));
-            }
-            Via::Job => {
-                let (duty, answer) =
-                    (ledger.promise("a job", None), answer(&mut ledger, who, late));
-                ledger.accounts[who].jobs.push_back(duty);
-                let job = move || {
-                    let mut ledger = shared.lock();
-                    let is_next = ledger.accounts[who].jobs.pop_front() == Some(duty);
-                    check!(ledger, is_next, "{who}'s jobs ran out of order");
-                    ledger.keep(duty);
-                };
-                cx.offload(job, |me, cx, ()| answer(me, cx));
-            }
-        }
-    }
 }
 
-/// Enters a late reply's lines in the ledger, and returns the callback that writes them.
-fn answer(ledger: &mut Ledger, who: usize, late: Late) -> impl FnOnce(&mut Actor, &mut Cx) + use<> {
-    let first = ledger.reply(who, late.bytes);
-    if late.effect == Some(Effect::Panic) {
-        ledger.accounts[who].replies.push_back(None);
-    }
-    let nested = late.is_nested.then(|| [(); 2].map(|()| ledger.reply(who, late.bytes)));
-    ledger.accounts[who].late_replies += 1;
-    move |me, cx| {
-        me.enter(cx, &"a late reply").accounts[who].late_replies -= 1;
-        cx.send(first);
-        if let Some(effect) = late.effect {
-            me.apply(cx, effect);
-        }
-        if let Some([second, third]) = nested {
-            cx.offload_parallel(|| second, |_, cx, second| cx.send(second));
-            cx.send(third);
-        }
-    }
+/// A callback for a handler of the dialect `D`, which keeps a duty and then has an effect.
+pub fn duty_of<D: Dialect>(duty: usize, effect: Effect) -> impl FnOnce(&mut Actor<D>, &mut Cx<D>) {
+    move |me, cx| me.run_duty(cx, duty, effect)
 }
 
 /// The effects that leave a callback behind.
-fn defer(cx: &mut Cx, ledger: &mut Ledger, who: usize, effect: Effect) {
+fn defer<D: Dialect>(cx: &mut Cx<D>, ledger: &mut Ledger, who: usize, effect: Effect) {
     match effect {
         Effect::Pause(delay) => {
             ledger.accounts[who].is_paused = true;
@@ -191,15 +166,16 @@ fn defer(cx: &mut Cx, ledger: &mut Ledger, who: usize, effect: Effect) {
                 me.run_duty(cx, duty, *effect);
             });
         }
-        Effect::Call(to, effect) => ledger.call(to, |id, duty| {
-            cx.event_loop().call(id, move |me: &mut Actor, cx| me.run_duty(cx, duty, *effect))
+        Effect::Call(to, effect) => ledger.call(to, |id, ending, duty| match ending {
+            NEWLINE => cx.event_loop().call(id, duty_of::<Lines>(duty, *effect)),
+            _ => cx.event_loop().call(id, duty_of::<Records>(duty, *effect)),
         }),
         _ => unreachable!("{effect:?} leaves no callback"),
     }
 }
 
 /// The effects that end a connection, or half of one.
-fn end(cx: &mut Cx, ledger: &mut Ledger, who: usize, effect: Effect) {
+fn end<D: Dialect>(cx: &mut Cx<D>, ledger: &mut Ledger, who: usize, effect: Effect) {
     match effect {
         Effect::Disconnect(other) => {
             if let Some(id) = ledger.accounts[other].id {
@@ -223,21 +199,32 @@ fn end(cx: &mut Cx, ledger: &mut Ledger, who: usize, effect: Effect) {
     }
 }
 
-impl Handler for Actor {
-    type Codec = Lines;
+impl<D: Dialect> Handler for Actor<D> {
+    type Codec = D;
 
-    fn on_open(&mut self, cx: &mut Cx) {
-        if !self.has_switched {
-            let mut ledger = self.ledger.lock();
+    fn on_open(&mut self, cx: &mut Cx<D>) {
+        let mut ledger = self.ledger.lock();
+        check!(ledger, !self.is_open, "a handler of {} opened twice", self.who);
+        self.is_open = true;
+        if self.has_switched {
+            let has_new_type = ledger.switched(self.who, D::ENDING);
+            // The timer that was to end a pause was written for the old type.
+            if has_new_type {
+                ledger.accounts[self.who].is_paused = false;
+                cx.resume();
+            }
+        } else {
             let client = cx.peer_addr().and_then(|peer| ledger.by_address.get(&peer));
             self.who = client.copied().unwrap_or(self.who);
             let earlier = ledger.accounts[self.who].id.replace(cx.id());
             check!(ledger, earlier.is_none(), "{} opened twice", self.who);
         }
+        drop(ledger);
         drop(self.enter(cx, &"open"));
     }
 
-    fn on_message(&mut self, cx: &mut Cx, text: &str) -> Result<()> {
+    fn on_message(&mut self, cx: &mut Cx<D>, frame: Frame<'_, D>) -> Result<()> {
+        let text = &*String::from_utf8_lossy(D::text(frame));
         let (who, mut ledger) = (self.who, self.enter(cx, &text.split(' ').next()));
         let Ledger { accounts, limits, .. } = &mut *ledger;
         let account = &mut accounts[who];
@@ -245,6 +232,7 @@ impl Handler for Actor {
         let request = account.requests.get(account.handled).filter(|_| text == expected).cloned();
         let is_cut_short = account.is_disrupted && expected.starts_with(text);
         let is_held = account.is_paused
+            || account.is_changing_dialect
             || account.late_replies >= limits.replies
             || (account.is_over_mark && !cx.is_closing());
         account.handled += 1;
@@ -256,6 +244,11 @@ impl Handler for Actor {
             Some(Request::Late(late)) if cx.is_closing() => self.reply(cx, late.bytes),
             Some(Request::Late(late)) => self.reply_late(cx, late),
             Some(Request::Do(effect)) => self.apply(cx, effect),
+            Some(Request::ChangeDialect) => {
+                let mut ledger = self.ledger.lock();
+                ledger.accounts[who].is_changing_dialect = true;
+                Self::switch::<D::Other>(cx, &mut ledger, who);
+            }
             Some(Request::Fail) => {
                 self.ledger.lock().accounts[who].will_close("error");
                 return Err("as planned".into());
@@ -265,12 +258,12 @@ impl Handler for Actor {
         Ok(())
     }
 
-    fn on_drain(&mut self, cx: &mut Cx) {
+    fn on_drain(&mut self, cx: &mut Cx<D>) {
         let account = &mut self.enter(cx, &"drain").accounts[self.who];
         (account.is_over_mark, account.awaits_drain) = (false, false);
     }
 
-    fn on_eof(&mut self, cx: &mut Cx) {
+    fn on_eof(&mut self, cx: &mut Cx<D>) {
         let mut ledger = self.enter(cx, &"eof");
         let account = &mut ledger.accounts[self.who];
         let is_due = account.is_disrupted || account.handled == account.requests.len();
@@ -280,14 +273,14 @@ impl Handler for Actor {
         cx.close();
     }
 
-    fn on_moved(&mut self, cx: &mut Cx) {
+    fn on_moved(&mut self, cx: &mut Cx<D>) {
         let mut ledger = self.enter(cx, &"moved");
         let destination = ledger.accounts[self.who].destination;
         check!(ledger, destination.is_some(), "{} moved unasked", self.who);
         ledger.accounts[self.who].arrived_at = Some(cx.loop_index());
     }
 
-    fn on_close(&mut self, cx: &mut Cx, reason: &CloseReason) {
+    fn on_close(&mut self, cx: &mut Cx<D>, reason: &CloseReason) {
         let (who, mut ledger) = (self.who, self.enter(cx, reason));
         let account = &mut ledger.accounts[who];
         account.closed = Some(reason.label());
@@ -299,6 +292,7 @@ impl Handler for Actor {
         let is_owed = ledger.duties.values().any(|duty| *duty == ("when_sent", Some(who)));
         check!(ledger, !is_owed, "{who} closed before its when_sent ran");
         ledger.duties.retain(|_, duty| duty.1 != Some(who));
+        ledger.lapsed.retain(|_, of| *of != who);
         subscriptions::leave_at_close(cx, &mut ledger, who);
     }
 }

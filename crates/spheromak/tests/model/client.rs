@@ -6,6 +6,7 @@ use std::time::Duration;
 use spheromak::testing::{Peer, PeerListener};
 
 use crate::actor::request_line;
+use crate::dialect::{NEWLINE, NUL, ending_after};
 use crate::ledger::{Ledger, check};
 use crate::program::Request;
 use crate::wire::Scrambler;
@@ -17,6 +18,8 @@ pub struct Client {
     listener: Option<PeerListener>,
     peer: Option<Peer>,
     scrambler: Option<Scrambler>,
+    /// How many changes of dialect it has asked for.
+    dialect_changes: usize,
     unsent: Vec<u8>,
     /// The start of a line.
     unparsed: Vec<u8>,
@@ -45,7 +48,9 @@ impl Client {
             return;
         }
         let requests = &mut ledger.accounts[self.who].requests;
-        let text = request_line(requests.len()) + "\n";
+        let mut text = request_line(requests.len());
+        text.push(ending_after(self.dialect_changes).into());
+        self.dialect_changes += usize::from(matches!(request, Request::ChangeDialect));
         requests.push(request);
         match &mut self.scrambler {
             Some(scrambler) => scrambler.outgoing.apply(text.as_bytes(), &mut self.unsent),
@@ -98,9 +103,10 @@ impl Client {
             Some(scrambler) => scrambler.incoming.apply(bytes, &mut self.unparsed),
             None => self.unparsed.extend(bytes),
         }
-        while let Some(found) = memchr::memchr(b'\n', &self.unparsed[searched..]) {
-            ledger.received(self.who, &self.unparsed[start..searched + found]);
-            searched += found + 1;
+        while let Some(found) = memchr::memchr2(NEWLINE, NUL, &self.unparsed[searched..]) {
+            let end = searched + found;
+            ledger.received(self.who, &self.unparsed[start..end], self.unparsed[end]);
+            searched = end + 1;
             start = searched;
         }
         self.unparsed.drain(..start);

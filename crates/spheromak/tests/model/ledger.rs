@@ -6,7 +6,8 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
 use spheromak::{ConnId, Limits, SendError};
 
-use crate::program::{Burst, LONG_BYTES, LOSSY, Request, TOPICS};
+use crate::dialect::ending_after;
+use crate::program::{Burst, LONG_BYTES, LOSSY, Program, Request, TOPICS};
 use crate::wire::line;
 
 pub static IS_TRACING: LazyLock<bool> =
@@ -36,8 +37,11 @@ pub(crate) use {check, trace};
 pub struct Shared(Arc<Mutex<Ledger>>);
 
 impl Shared {
-    pub fn new(limits: Limits, buffer_bytes: usize) -> Self {
-        Self(Arc::new(Mutex::new(Ledger { limits, buffer_bytes, ..Ledger::default() })))
+    pub fn new(program: &Program) -> Self {
+        let &Program { limits, buffer_bytes, avoids_overlapping_switches, .. } = program;
+        let ledger =
+            Ledger { limits, buffer_bytes, avoids_overlapping_switches, ..Ledger::default() };
+        Self(Arc::new(Mutex::new(ledger)))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Ledger> {
@@ -49,12 +53,16 @@ impl Shared {
 pub struct Ledger {
     pub limits: Limits,
     pub buffer_bytes: usize,
+    /// See [`Program::avoids_overlapping_switches`](crate::program::Program).
+    pub avoids_overlapping_switches: bool,
     pub accounts: Vec<Account>,
     pub by_address: BTreeMap<SocketAddr, usize>,
     /// Every line that the server was given, by its number.
     lines: Vec<Line>,
     /// Callbacks that must run exactly once: what each is, and whose close lets it off.
     pub duties: BTreeMap<usize, (&'static str, Option<usize>)>,
+    /// Duties for a type of handler that their connection has left. They can run only if it returns.
+    pub lapsed: BTreeMap<usize, usize>,
     /// Rises with everything that happens.
     pub events: usize,
     /// Each answers a ticket.
@@ -79,7 +87,9 @@ struct Line {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Route {
-    Reply,
+    Nowhere,
+    /// It has the ending of the handler that took its request.
+    Reply(u8),
     To(usize),
     Topic(usize),
 }
@@ -114,6 +124,13 @@ pub struct Account {
     /// It may get each topic's lines below this number.
     hears_below: [usize; TOPICS.len()],
 
+    /// Switches that were asked for, and whose new handler has not opened.
+    pub pending_switches: usize,
+    /// One of those is to the other dialect.
+    pub is_changing_dialect: bool,
+    /// For each change of dialect, how many lines there were when it was done.
+    dialect_changes: Vec<usize>,
+
     pub is_paused: bool,
     /// Its own writes took it over the high-water mark.
     pub is_over_mark: bool,
@@ -131,6 +148,18 @@ impl Account {
     pub fn disrupt(&mut self, cause: &'static str) {
         self.will_close(cause);
         self.is_disrupted = true;
+    }
+
+    /// What ends a message in its handler's dialect.
+    pub fn ending(&self) -> u8 {
+        ending_after(self.dialect_changes.len())
+    }
+
+    /// Whether it has had the dialect with that ending at some time since a line was made. The
+    /// receiver frames a message from elsewhere when that arrives, which the sender cannot know.
+    fn may_frame(&self, number: usize, ending: u8) -> bool {
+        let has_changed_since = self.dialect_changes.last().is_some_and(|&lines| number < lines);
+        ending == self.ending() || has_changed_since
     }
 
     pub fn subscribes_to(&self, topic: usize) -> bool {
@@ -151,14 +180,36 @@ impl Ledger {
 
     pub fn keep(&mut self, duty: usize) {
         self.events += 1;
-        check!(self, self.duties.remove(&duty).is_some(), "a callback ran after its close");
+        let was_due = self.duties.remove(&duty).is_some() || self.lapsed.remove(&duty).is_some();
+        check!(self, was_due, "a callback ran after its close");
     }
 
-    /// Has `call` ask for a callback to a connection's handler, which is to keep the duty.
-    pub fn call(&mut self, to: usize, call: impl FnOnce(ConnId, usize) -> Result<(), SendError>) {
+    /// A switch has opened its new handler. Returns whether that is of another type.
+    pub fn switched(&mut self, who: usize, ending: u8) -> bool {
+        let account = &mut self.accounts[who];
+        check!(self, account.pending_switches > 0, "{who} switched unasked");
+        account.pending_switches = account.pending_switches.saturating_sub(1);
+        if ending == account.ending() {
+            return false;
+        }
+        account.is_changing_dialect = false;
+        account.dialect_changes.push(self.lines.len());
+        let own = self.duties.iter().filter(|(_, duty)| duty.1 == Some(who));
+        self.lapsed.extend(own.map(|(&duty, _)| (duty, who)));
+        self.duties.retain(|_, duty| duty.1 != Some(who));
+        true
+    }
+
+    /// Has `call` ask for a callback to a connection's handler, which is to keep the duty. It
+    /// is told the ending of that handler's dialect.
+    pub fn call(
+        &mut self,
+        to: usize,
+        call: impl FnOnce(ConnId, u8, usize) -> Result<(), SendError>,
+    ) {
         if let Some(id) = self.accounts[to].id {
             let duty = self.promise("a call", Some(to));
-            if call(id, duty).is_err() {
+            if call(id, self.accounts[to].ending(), duty).is_err() {
                 self.keep(duty);
             }
         }
@@ -167,12 +218,13 @@ impl Ledger {
     /// Takes the next place among a client's replies.
     pub fn reply(&mut self, to: usize, bytes: usize) -> String {
         self.accounts[to].replies.push_back(Some(self.lines.len()));
-        self.forbidden_reply(bytes)
+        let route = Route::Reply(self.accounts[to].ending());
+        self.add_line(Line { bytes, route, senders: [Sender::Thread; 2] }).1
     }
 
     /// A line that no client may get.
     pub fn forbidden_reply(&mut self, bytes: usize) -> String {
-        self.add_line(Line { bytes, route: Route::Reply, senders: [Sender::Thread; 2] }).1
+        self.add_line(Line { bytes, route: Route::Nowhere, senders: [Sender::Thread; 2] }).1
     }
 
     fn add_line(&mut self, new: Line) -> (usize, String) {
@@ -203,7 +255,7 @@ impl Ledger {
             account.awaits_drain |= result == Err(SendError::Full);
             check!(self, is_right, "sending line {number} to {to} gave {result:?}");
             if result.is_err() {
-                self.lines[number].route = Route::Reply;
+                self.lines[number].route = Route::Nowhere;
             }
         }
         self.check_backlog(to);
@@ -229,7 +281,7 @@ impl Ledger {
         for _ in 0..count {
             let (number, text) = self.add_line(Line { bytes, route: Route::Topic(topic), senders });
             if publish(TOPICS[topic], text).is_err() {
-                self.lines[number].route = Route::Reply;
+                self.lines[number].route = Route::Nowhere;
             } else if topic != LOSSY {
                 let accounts = self.accounts.iter_mut();
                 let subscribers = accounts.filter(|to| to.subscribes_to(topic));
@@ -268,7 +320,7 @@ impl Ledger {
     }
 
     /// A client has read a line.
-    pub fn received(&mut self, by: usize, text: &[u8]) {
+    pub fn received(&mut self, by: usize, text: &[u8], ending: u8) {
         self.events += 1;
         let digits = text.split(|&byte| byte == b' ').next().unwrap_or_default();
         let number = String::from_utf8_lossy(digits).parse().unwrap_or(usize::MAX);
@@ -280,7 +332,9 @@ impl Ledger {
         };
         let account = &mut self.accounts[by];
         let is_for_it = match route {
-            Route::Reply => {
+            Route::Nowhere => false,
+            Route::Reply(expected) => {
+                check!(self, ending == expected, "{by} read {number} in the wrong dialect");
                 let next = account.replies.pop_front();
                 return check!(
                     self,
@@ -292,6 +346,7 @@ impl Ledger {
             Route::Topic(topic) => number < account.hears_below[topic],
         };
         check!(self, is_for_it, "{by} read line {number}, which is not for it");
+        check!(self, account.may_frame(number, ending), "{by} read {number} in the wrong dialect");
         let is_lossy = route == Route::Topic(LOSSY);
         account.owed.remove(&number);
         for sender in BTreeSet::from(senders) {
@@ -316,6 +371,7 @@ impl Ledger {
                 check!(self, account.handled == account.requests.len(), "{who}'s input stalls");
                 check!(self, !account.awaits_drain, "{who} was full and got no drain");
                 check!(self, account.arrived_at == account.destination, "{who} did not move");
+                check!(self, account.pending_switches == 0, "{who} did not switch");
             }
         }
         for (what, of) in self.duties.values() {

@@ -5,6 +5,8 @@
 mod actor;
 mod cases;
 mod client;
+mod dialect;
+mod late;
 mod ledger;
 mod orderings;
 mod program;

@@ -19,6 +19,9 @@ pub struct Program {
     pub limits: Limits,
     pub buffer_bytes: usize,
     pub is_filtered: bool,
+    /// When two switches are pending, the library lets frames through as soon as the first is done.
+    /// That garbles the input if the codec changes, so such programs keep to one switch at a time.
+    pub avoids_overlapping_switches: bool,
     pub actions: Vec<Action>,
 }
 
@@ -62,6 +65,8 @@ pub enum Request {
     Reply(usize),
     Late(Late),
     Do(Effect),
+    /// Switch to a handler of the other type. The requests behind this one are in its dialect.
+    ChangeDialect,
     Fail,
 }
 
@@ -94,6 +99,7 @@ pub enum Effect {
     Subscribe(usize),
     Unsubscribe(usize),
     Move(usize),
+    /// Switch to a handler of the same type.
     Switch,
     Pause(Duration),
     WhenSent,
@@ -130,7 +136,23 @@ impl Program {
             Dice { mask: random.u64(..) | random.u64(..), random, loops, clients: 1, has_giants };
         let mut actions = vec![Action::Connect];
         actions.extend((0..dice.random.usize(10..120)).map(|_| dice.action()));
-        Self { loops, workers, limits, buffer_bytes, is_filtered, actions }
+        let avoids_overlapping_switches = actions.iter().any(Action::changes_dialect);
+        Self {
+            loops,
+            workers,
+            limits,
+            buffer_bytes,
+            is_filtered,
+            avoids_overlapping_switches,
+            actions,
+        }
+    }
+}
+
+impl Action {
+    fn changes_dialect(&self) -> bool {
+        let is_change = |request: &Request| matches!(request, Request::ChangeDialect);
+        matches!(self, Self::Ask(_, requests) if requests.iter().any(is_change))
     }
 }
 
@@ -206,6 +228,7 @@ impl Dice {
                 (80, |d| Request::Reply(d.bytes())),
                 (80, |d| Request::Late(d.late())),
                 (1, |_| Request::Fail),
+                (12, |_| Request::ChangeDialect),
             ],
         )
     }

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use spheromak::codec::Lines;
 use spheromak::testing::{Simulated, Simulation};
 use spheromak::{ConnHandle, Listener, LoopContext, Server, Target};
 
-use crate::actor::Actor;
+use crate::actor::{Actor, duty_of};
 use crate::client::Client;
+use crate::dialect::{NEWLINE, Records};
 use crate::ledger::{Account, Sender, Shared, check, trace};
 use crate::program::{Action, Program, Request};
 use crate::subscriptions::check_counts;
@@ -29,10 +31,10 @@ struct Run<'a> {
 }
 
 pub fn check_a_program(sim: &Simulation) {
-    let Program { loops, workers, limits, buffer_bytes, is_filtered, actions } =
-        Program::new(sim.seed());
+    let program = Program::new(sim.seed());
+    let ledger = Shared::new(&program);
+    let Program { loops, workers, limits, buffer_bytes, is_filtered, actions, .. } = program;
     trace!("{loops} loops, buffers of {buffer_bytes}, filtered: {is_filtered}, {limits:?}");
-    let ledger = Shared::new(limits, buffer_bytes);
     let mut listener = Listener::new("127.0.0.1:7000");
     if is_filtered {
         listener = listener.filter(|| Ok(Scrambler::default()));
@@ -113,8 +115,9 @@ impl Run<'_> {
             Action::Publish(topic, burst) => {
                 ledger.publish(THREAD, topic, burst, |topic, text| handle.publish(topic, text))
             }
-            Action::Call(to, effect) => ledger.call(to, |id, duty| {
-                handle.call(id, move |me: &mut Actor, cx| me.run_duty(cx, duty, effect))
+            Action::Call(to, effect) => ledger.call(to, |id, ending, duty| match ending {
+                NEWLINE => handle.call(id, duty_of::<Lines>(duty, effect)),
+                _ => handle.call(id, duty_of::<Records>(duty, effect)),
             }),
             Action::Close(who) => {
                 let account = &mut ledger.accounts[who];
