@@ -1,9 +1,11 @@
 """redis-py against HOST PORT: on its default settings, then in each version of RESP."""
 
 import sys
+import unittest
 
 import redis
 
+raises = unittest.TestCase().assertRaises
 host, port = sys.argv[1:]
 for settings in {}, {"protocol": 2}, {"protocol": 3, "client_name": "py"}:
     client = redis.Redis(host, int(port), **settings)
@@ -21,6 +23,25 @@ for settings in {}, {"protocol": 2}, {"protocol": 3, "client_name": "py"}:
     for _ in range(10_000):
         pipeline.incr("n")
     assert pipeline.execute() == list(range(1, 10_001))
+
+    # By default a pipeline is a transaction.
+    assert client.pipeline().set("t", 1).incr("t").get("t").execute() == [True, 2, b"2"]
+    with raises(redis.ResponseError):
+        client.pipeline().incr("t").execute_command("NONSENSE").execute()
+    assert client.get("t") == b"2"
+
+    with client.pipeline() as pipeline, raises(redis.WatchError):
+        pipeline.watch("t")
+        client.set("t", 10)
+        pipeline.multi()
+        pipeline.incr("t").execute()
+
+    def double(pipeline):
+        number = int(pipeline.get("t"))
+        pipeline.multi()
+        pipeline.set("t", 2 * number)
+
+    assert client.transaction(double, "t") == [True] and client.get("t") == b"20"
 
     with client.pubsub() as subscriber:
         channel = f"news {settings}"

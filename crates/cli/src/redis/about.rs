@@ -4,9 +4,9 @@ use std::process;
 
 use spheromak::resp::{Arguments, Writer};
 
-use super::refusal::{Outcome, Refusal, quote};
-use super::store::Store;
-use super::table::{self, COMMANDS, Spec, required};
+use super::refusal::{Outcome, quote};
+use super::store::Keyspace;
+use super::table::{self, COMMANDS, Spec, Subcommands};
 
 /// The version whose replies these are. Clients choose their commands by it.
 pub const REDIS_VERSION: &str = "8.0.0";
@@ -16,19 +16,22 @@ pub fn help(out: &mut Writer<'_>, subcommands: &[&str]) {
     subcommands.iter().fold(out, Writer::simple);
 }
 
-pub fn config(store: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
-    let subcommand = required(&mut arguments);
-    match (&*quote(subcommand).to_ascii_lowercase(), arguments.len()) {
-        ("get", 1..) => config_get(store, arguments, out),
-        ("help", 0) => help(out, &["GET <pattern> [<pattern> ...]"]),
-        (known @ ("get" | "help"), _) => return Err(Refusal::arity(&format!("config|{known}"))),
-        _ => return Err(Refusal::unknown_subcommand("CONFIG", subcommand)),
+pub const CONFIG: Subcommands = &[("get", -3), ("help", 2)];
+
+pub fn config(
+    keyspace: &mut Keyspace<'_>,
+    mut arguments: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
+    match table::subcommand("config", CONFIG, &mut arguments)? {
+        "get" => config_get(keyspace, arguments, out),
+        _ => help(out, &["GET <pattern> [<pattern> ...]"]),
     }
     Ok(())
 }
 
-fn config_get(store: &Store, patterns: Arguments<'_>, out: &mut Writer<'_>) {
-    let limit = store.memory_limit().to_string();
+fn config_get(keyspace: &Keyspace<'_>, patterns: Arguments<'_>, out: &mut Writer<'_>) {
+    let limit = keyspace.memory_limit().to_string();
     let mut settings = vec![
         ("appendonly", "no"),
         ("databases", "1"),
@@ -47,20 +50,26 @@ fn config_get(store: &Store, patterns: Arguments<'_>, out: &mut Writer<'_>) {
     }
 }
 
-pub fn command(_: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
-    let subcommand = arguments.next().unwrap_or(b"info");
-    match (&*quote(subcommand).to_ascii_lowercase(), arguments.len()) {
-        ("count", 0) => _ = out.integer(COMMANDS.len() as i64),
-        ("list", 0) => _ = out.command(&COMMANDS.each_ref().map(|spec| spec.name)),
+pub const COMMAND: Subcommands =
+    &[("count", 2), ("list", 2), ("info", -2), ("docs", -2), ("help", 2)];
+
+pub fn command(
+    _: &mut Keyspace<'_>,
+    mut arguments: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
+    let subcommand = match arguments.len() {
+        0 => "info",
+        _ => table::subcommand("command", COMMAND, &mut arguments)?,
+    };
+    match (subcommand, arguments.len()) {
+        ("count", _) => _ = out.integer(COMMANDS.len() as i64),
+        ("list", _) => _ = out.command(&COMMANDS.each_ref().map(|spec| spec.name)),
         ("info", 0) => _ = COMMANDS.iter().map(Some).fold(out.array(COMMANDS.len()), describe),
         ("info", count) => _ = arguments.map(table::named).fold(out.array(count), describe),
         // The commands are Redis's, and come with no documentation of their own.
         ("docs", _) => _ = out.map(0),
-        ("help", 0) => help(out, &["COUNT", "LIST", "INFO [<name> ...]", "DOCS [<name> ...]"]),
-        (known @ ("count" | "list" | "help"), _) => {
-            return Err(Refusal::arity(&format!("command|{known}")));
-        }
-        _ => return Err(Refusal::unknown_subcommand("COMMAND", subcommand)),
+        _ => help(out, &["COUNT", "LIST", "INFO [<name> ...]", "DOCS [<name> ...]"]),
     }
     Ok(())
 }
@@ -75,16 +84,16 @@ fn describe<'a, 'b>(out: &'a mut Writer<'b>, spec: Option<&Spec>) -> &'a mut Wri
     out.set(0).set(0).set(0).set(0)
 }
 
-pub fn info(store: &Store, wanted: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn info(keyspace: &mut Keyspace<'_>, wanted: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
     let (version, pid) = (env!("CARGO_PKG_VERSION"), process::id());
     let server = format!(
         "redis_version:{REDIS_VERSION}\r\nredis_mode:standalone\r\nserver_name:spheromak\r\n\
          spheromak_version:{version}\r\nprocess_id:{pid}\r\n"
     );
-    let (used, limit) = (store.used_memory(), store.memory_limit());
+    let (used, limit) = (keyspace.used_memory(), keyspace.memory_limit());
     let memory =
         format!("used_memory:{used}\r\nmaxmemory:{limit}\r\nmaxmemory_policy:noeviction\r\n");
-    let keyspace = match store.counts() {
+    let database = match keyspace.counts() {
         (0, _) => String::new(),
         (keys, expiring) => format!("db0:keys={keys},expires={expiring},avg_ttl=0\r\n"),
     };
@@ -94,7 +103,7 @@ pub fn info(store: &Store, wanted: Arguments<'_>, out: &mut Writer<'_>) -> Outco
         ("Persistence", "loading:0\r\n"),
         ("Replication", "role:master\r\nconnected_slaves:0\r\n"),
         ("Cluster", "cluster_enabled:0\r\n"),
-        ("Keyspace", &keyspace),
+        ("Keyspace", &database),
     ];
     let asks_for =
         |name: &str| wanted.clone().any(|word| word.eq_ignore_ascii_case(name.as_bytes()));

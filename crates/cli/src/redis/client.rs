@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 
 use spheromak::resp::{Arguments, Command, Commands, Protocol, Writer};
-use spheromak::{Connection, Context, Handler, Result};
+use spheromak::{Context, Handler, Result};
 
 use super::channels;
 use super::refusal::Refusal;
-use super::store::Store;
+use super::store::{Keyspace, Store};
 use super::table::{self, ClientFn, Run, StoreFn};
+use super::transaction::{self, Transaction};
 
 /// Pausing input cannot stop the commands that the pool already has, and each may fetch a large
 /// value. So a connection is closed once their replies pile up to this.
@@ -21,7 +22,9 @@ pub struct Client {
     pub protocol: Protocol,
     /// Zero unless it is a subscriber.
     pub subscription_bytes: usize,
-    store: Arc<Store>,
+    /// `None` unless it watches keys or has sent `MULTI`.
+    pub transaction: Option<Box<Transaction>>,
+    pub store: Arc<Store>,
     /// `None` if commands run on the loop.
     lane: Option<Arc<Lane>>,
     /// Commands in the pool.
@@ -35,6 +38,20 @@ struct Lane {
     returning_bytes: AtomicUsize,
 }
 
+/// The connection that a command came from, and where the reply goes.
+pub struct Caller<'a, 'cx> {
+    pub cx: &'a mut Context<'cx, Client>,
+    /// The reply to `EXEC`, if the command is part of a transaction.
+    collected: Option<&'a mut Vec<u8>>,
+}
+
+impl<'a, 'cx> Caller<'a, 'cx> {
+    /// A caller whose replies are appended to `replies` instead of being sent.
+    pub fn collecting(cx: &'a mut Context<'cx, Client>, replies: &'a mut Vec<u8>) -> Self {
+        Self { cx, collected: Some(replies) }
+    }
+}
+
 impl Client {
     pub fn new(store: &Arc<Store>, uses_pool: bool) -> Self {
         static NEXT_ID: AtomicI64 = AtomicI64::new(1);
@@ -44,6 +61,7 @@ impl Client {
             name: Box::default(),
             protocol: Protocol::Resp2,
             subscription_bytes: 0,
+            transaction: None,
             store: store.clone(),
             lane: uses_pool.then(lane).map(Arc::new),
             running: 0,
@@ -51,21 +69,40 @@ impl Client {
     }
 
     #[inline]
-    pub fn reply(&self, connection: &mut Connection<'_>, write: impl FnOnce(&mut Writer<'_>)) {
-        connection.write_with(|out| write(&mut Writer::new(out, self.protocol)));
+    pub fn reply(&self, caller: &mut Caller<'_, '_>, write: impl FnOnce(&mut Writer<'_>)) {
+        match &mut caller.collected {
+            Some(replies) => write(&mut Writer::new(replies, self.protocol)),
+            None => self.write(caller.cx, write),
+        }
+    }
+
+    /// Whether it could not tell most replies from messages.
+    #[inline]
+    pub fn is_resp2_subscriber(&self) -> bool {
+        self.subscription_bytes > 0 && self.protocol == Protocol::Resp2
+    }
+
+    #[inline]
+    fn write(&self, cx: &mut Context<Self>, write: impl FnOnce(&mut Writer<'_>)) {
+        cx.write_with(|out| write(&mut Writer::new(out, self.protocol)));
     }
 
     #[cold]
-    fn refuse(&self, connection: &mut Connection<'_>, refusal: &Refusal) {
-        self.reply(connection, |out| _ = out.error(&*refusal.0));
+    fn refuse(&self, cx: &mut Context<Self>, refusal: &Refusal) {
+        self.write(cx, |out| _ = out.error(&*refusal.0));
     }
 
+    /// Says how the command is to run. After `MULTI` it queues the command, and what runs only
+    /// says so.
     #[inline(always)]
-    fn choose(&self, command: &Command<'_>) -> Result<Run, Refusal> {
+    fn choose(&mut self, command: &Command<'_>) -> Result<Run, Refusal> {
         let spec = table::look_up(command)?;
-        match (self.subscription_bytes, self.protocol) {
-            (1.., Protocol::Resp2) => channels::while_subscribed(spec),
-            _ => Ok(spec.run),
+        if self.is_resp2_subscriber() {
+            return channels::while_subscribed(spec);
+        }
+        match &mut self.transaction {
+            None => Ok(spec.run),
+            Some(transaction) => transaction.admit(spec, command.clone()),
         }
     }
 
@@ -98,14 +135,9 @@ impl Client {
         });
     }
 
-    fn run_on_loop(
-        &mut self,
-        connection: &mut Connection<'_>,
-        run: ClientFn,
-        command: Command<'_>,
-    ) {
-        if let Err(refusal) = run(self, connection, command.arguments()) {
-            self.refuse(connection, &refusal);
+    fn run_on_loop(&mut self, cx: &mut Context<Self>, run: ClientFn, command: Command<'_>) {
+        if let Err(refusal) = run(self, &mut Caller { cx, collected: None }, command.arguments()) {
+            self.refuse(cx, &refusal);
         }
     }
 
@@ -131,14 +163,17 @@ impl Handler for Client {
     fn on_message(&mut self, cx: &mut Context<Self>, command: Command<'_>) -> Result<()> {
         match (self.choose(&command), &self.lane) {
             (Ok(Run::Anywhere(run)), None) => {
-                self.reply(cx, |out| answer(run, &self.store, command.arguments(), out));
+                self.write(cx, |out| answer(run, &self.store, command.arguments(), out));
             }
             (Ok(Run::Anywhere(run)), Some(lane)) => {
                 self.run_on_pool(cx, lane.clone(), run, command)
             }
             (Ok(Run::OnLoop(run)), _) if self.running == 0 => self.run_on_loop(cx, run, command),
             (Ok(Run::OnLoop(run)), _) => Self::run_behind_pool(cx, run, command),
-            (Err(refusal), _) => self.refuse(cx, &refusal),
+            (Err(refusal), _) => {
+                let refusal = transaction::on_rejected(self, command, refusal);
+                self.refuse(cx, &refusal);
+            }
         }
         Ok(())
     }
@@ -146,7 +181,7 @@ impl Handler for Client {
 
 #[inline]
 fn answer(run: StoreFn, store: &Store, arguments: Arguments<'_>, out: &mut Writer<'_>) {
-    if let Err(refusal) = run(store, arguments, out) {
+    if let Err(refusal) = run(&mut Keyspace::shared(store), arguments, out) {
         out.error(&*refusal.0);
     }
 }

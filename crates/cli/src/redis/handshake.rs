@@ -1,15 +1,15 @@
 //! Commands about the connection itself.
 
-use spheromak::Connection;
 use spheromak::resp::{Arguments, Protocol, Writer, parse_integer};
 
 use super::about::{REDIS_VERSION, help};
-use super::client::Client;
+use super::channels;
+use super::client::{Caller, Client};
 use super::refusal::{Outcome, Refusal, integer, quote};
-use super::store::Store;
-use super::table::required;
+use super::store::Keyspace;
+use super::table::{self, Subcommands, required};
 
-pub fn ping(_: &Store, arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn ping(_: &mut Keyspace<'_>, arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
     match ping_message(arguments)? {
         None => out.simple("PONG"),
         Some(message) => out.bulk(message),
@@ -25,12 +25,12 @@ pub fn ping_message(mut arguments: Arguments<'_>) -> Result<Option<&[u8]>, Refus
     }
 }
 
-pub fn echo(_: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn echo(_: &mut Keyspace<'_>, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
     out.bulk(required(&mut arguments));
     Ok(())
 }
 
-pub fn select(_: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn select(_: &mut Keyspace<'_>, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
     if integer(required(&mut arguments))? != 0 {
         return Err(Refusal::new("ERR DB index is out of range"));
     }
@@ -38,15 +38,26 @@ pub fn select(_: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> 
     Ok(())
 }
 
-pub fn quit(client: &mut Client, connection: &mut Connection<'_>, _: Arguments<'_>) -> Outcome {
-    client.reply(connection, |out| _ = out.simple("OK"));
-    connection.close();
+pub fn quit(client: &mut Client, caller: &mut Caller<'_, '_>, _: Arguments<'_>) -> Outcome {
+    client.reply(caller, |out| _ = out.simple("OK"));
+    caller.cx.close();
+    Ok(())
+}
+
+/// Makes the connection as it was when it was new.
+pub fn reset(client: &mut Client, caller: &mut Caller<'_, '_>, _: Arguments<'_>) -> Outcome {
+    channels::forget_subscriptions(client, caller);
+    client.transaction = None;
+    client.name = Box::default();
+    client.protocol = Protocol::Resp2;
+    caller.cx.set_encoder(client.protocol.encoder());
+    client.reply(caller, |out| _ = out.simple("RESET"));
     Ok(())
 }
 
 pub fn hello(
     client: &mut Client,
-    connection: &mut Connection<'_>,
+    caller: &mut Caller<'_, '_>,
     mut arguments: Arguments<'_>,
 ) -> Outcome {
     let protocol = match arguments.next().map(parse_integer) {
@@ -62,8 +73,8 @@ pub fn hello(
         client.name = name.into();
     }
     client.protocol = protocol;
-    connection.set_encoder(protocol.encoder());
-    client.reply(connection, |out| {
+    caller.cx.set_encoder(protocol.encoder());
+    client.reply(caller, |out| {
         out.map(7).bulk("server").bulk("redis");
         out.bulk("version").bulk(REDIS_VERSION);
         out.bulk("proto").integer(if protocol == Protocol::Resp2 { 2 } else { 3 });
@@ -96,37 +107,35 @@ fn hello_options(mut arguments: Arguments<'_>) -> Result<Option<&[u8]>, Refusal>
     }
 }
 
+pub const CLIENT: Subcommands =
+    &[("id", 2), ("getname", 2), ("setname", 3), ("setinfo", 4), ("help", 2)];
+
 pub fn client(
     client: &mut Client,
-    connection: &mut Connection<'_>,
+    caller: &mut Caller<'_, '_>,
     mut arguments: Arguments<'_>,
 ) -> Outcome {
-    let subcommand = required(&mut arguments);
-    match (&*quote(subcommand).to_ascii_lowercase(), arguments.len()) {
-        ("id", 0) => client.reply(connection, |out| _ = out.integer(client.id)),
-        ("getname", 0) => {
+    match table::subcommand("client", CLIENT, &mut arguments)? {
+        "id" => client.reply(caller, |out| _ = out.integer(client.id)),
+        "getname" => {
             let name = Some(&client.name).filter(|name| !name.is_empty());
-            client.reply(connection, |out| _ = out.bulk_or_null(name));
+            client.reply(caller, |out| _ = out.bulk_or_null(name));
         }
-        ("setname", 1) => {
+        "setname" => {
             client.name = printable("Client names", required(&mut arguments))?.into();
-            client.reply(connection, |out| _ = out.simple("OK"));
+            client.reply(caller, |out| _ = out.simple("OK"));
         }
-        ("setinfo", 2) => {
+        "setinfo" => {
             let attribute = quote(required(&mut arguments));
             if !matches!(&*attribute.to_ascii_lowercase(), "lib-name" | "lib-ver") {
                 return Err(format!("ERR Unrecognized option '{attribute}'").into());
             }
             printable(&attribute, required(&mut arguments))?;
-            client.reply(connection, |out| _ = out.simple("OK"));
+            client.reply(caller, |out| _ = out.simple("OK"));
         }
-        ("help", 0) => client.reply(connection, |out| {
+        _ => client.reply(caller, |out| {
             help(out, &["ID", "GETNAME", "SETNAME <name>", "SETINFO <option> <value>"]);
         }),
-        (known @ ("id" | "getname" | "setname" | "setinfo" | "help"), _) => {
-            return Err(Refusal::arity(&format!("client|{known}")));
-        }
-        _ => return Err(Refusal::unknown_subcommand("CLIENT", subcommand)),
     }
     Ok(())
 }

@@ -6,20 +6,24 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use spheromak::resp::{Arguments, Writer};
 
 use super::refusal::{Outcome, Refusal, integer};
-use super::store::Store;
+use super::store::Keyspace;
 use super::table::required;
 
 /// The most that one `MGET` returns. Without it, a short command that names one large value over
 /// and over could fill the memory.
 const MGET_LIMIT_BYTES: usize = 512 * 1024 * 1024;
 
-pub fn get(store: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
-    store.get(required(&mut arguments), |value| out.bulk_or_null(value));
+pub fn get(
+    keyspace: &mut Keyspace<'_>,
+    mut arguments: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
+    keyspace.get(required(&mut arguments), |value| out.bulk_or_null(value));
     Ok(())
 }
 
-pub fn get_many(store: &Store, keys: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
-    store.get_many(keys.clone(), |values| {
+pub fn get_many(keyspace: &mut Keyspace<'_>, keys: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+    keyspace.get_many(keys.clone(), |values| {
         let bytes: usize = values.iter().flatten().map(|value| value.len()).sum();
         if bytes > MGET_LIMIT_BYTES {
             return Err(Refusal::new("ERR the reply would be over 512 MiB"));
@@ -29,12 +33,16 @@ pub fn get_many(store: &Store, keys: Arguments<'_>, out: &mut Writer<'_>) -> Out
     })
 }
 
-pub fn exists(store: &Store, keys: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
-    out.integer(store.get_many(keys, |values| values.iter().flatten().count()) as i64);
+pub fn exists(keyspace: &mut Keyspace<'_>, keys: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+    out.integer(keyspace.get_many(keys, |values| values.iter().flatten().count()) as i64);
     Ok(())
 }
 
-pub fn set(store: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn set(
+    keyspace: &mut Keyspace<'_>,
+    mut arguments: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
     let (key, value) = (required(&mut arguments), required(&mut arguments));
     let (mut if_exists, mut expiry) = (None, None);
     while let Some(option) = arguments.next() {
@@ -53,7 +61,7 @@ pub fn set(store: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) ->
         }
     }
     let time_to_live_ms = expiry.map(|(count, unit_ms)| milliseconds(count, unit_ms));
-    match store.set(key, value, time_to_live_ms.transpose()?, if_exists)? {
+    match keyspace.set(key, value, time_to_live_ms.transpose()?, if_exists)? {
         true => out.simple("OK"),
         false => out.null(),
     };
@@ -70,37 +78,45 @@ fn milliseconds(count: &[u8], unit_ms: i64) -> Result<u64, Refusal> {
     }
 }
 
-pub fn set_many(store: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn set_many(
+    keyspace: &mut Keyspace<'_>,
+    mut arguments: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
     if arguments.len() % 2 == 1 {
         return Err(Refusal::arity("mset"));
     }
-    store.set_many(iter::from_fn(move || arguments.next_array()))?;
+    keyspace.set_many(iter::from_fn(move || arguments.next_array()))?;
     out.simple("OK");
     Ok(())
 }
 
 /// `INCR` and `INCRBY`.
-pub fn increment(store: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn increment(
+    keyspace: &mut Keyspace<'_>,
+    mut arguments: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
     let key = required(&mut arguments);
     let step = arguments.next().map_or(Ok(1), integer)?;
-    out.integer(store.update_number(key, |value| {
+    out.integer(keyspace.update_number(key, |value| {
         let sum = value.map_or(Ok(0), integer)?.checked_add(step);
         sum.ok_or(Refusal::new("ERR increment or decrement would overflow"))
     })?);
     Ok(())
 }
 
-pub fn delete(store: &Store, keys: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
-    out.integer(store.remove(keys) as i64);
+pub fn delete(keyspace: &mut Keyspace<'_>, keys: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+    out.integer(keyspace.remove(keys) as i64);
     Ok(())
 }
 
 pub fn time_to_live<const UNIT_MS: u64>(
-    store: &Store,
+    keyspace: &mut Keyspace<'_>,
     mut arguments: Arguments<'_>,
     out: &mut Writer<'_>,
 ) -> Outcome {
-    out.integer(match store.time_to_live_ms(required(&mut arguments)) {
+    out.integer(match keyspace.time_to_live_ms(required(&mut arguments)) {
         None => -2,
         Some(None) => -1,
         Some(Some(ms)) => ((ms + UNIT_MS / 2) / UNIT_MS) as i64,
@@ -108,18 +124,22 @@ pub fn time_to_live<const UNIT_MS: u64>(
     Ok(())
 }
 
-pub fn count(store: &Store, _: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
-    out.integer(store.counts().0 as i64);
+pub fn count(keyspace: &mut Keyspace<'_>, _: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+    out.integer(keyspace.counts().0 as i64);
     Ok(())
 }
 
-pub fn flush(store: &Store, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn flush(
+    keyspace: &mut Keyspace<'_>,
+    mut arguments: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
     let is_mode =
         |word: &[u8]| word.eq_ignore_ascii_case(b"sync") || word.eq_ignore_ascii_case(b"async");
     if arguments.len() > 1 || !arguments.all(is_mode) {
         return Err(Refusal::SYNTAX);
     }
-    store.clear();
+    keyspace.clear();
     out.simple("OK");
     Ok(())
 }

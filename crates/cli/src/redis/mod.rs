@@ -1,4 +1,4 @@
-//! `spheromak redis`: strings in memory, and publish and subscribe.
+//! `spheromak redis`: strings in memory, transactions, and publish and subscribe.
 
 mod about;
 mod channels;
@@ -8,6 +8,7 @@ mod keys;
 mod refusal;
 mod store;
 mod table;
+mod transaction;
 
 use bytesize::ByteSize;
 use spheromak::{Result, Server};

@@ -1,15 +1,17 @@
 //! The commands that the server knows.
 
-use spheromak::Connection;
 use spheromak::resp::{Arguments, Command, Writer};
 
-use super::client::Client;
+use super::client::{Caller, Client};
 use super::refusal::{Outcome, Refusal};
-use super::store::Store;
-use super::{about, channels, handshake, keys};
+use super::store::Keyspace;
+use super::{about, channels, handshake, keys, transaction};
 
-pub type StoreFn = fn(&Store, Arguments<'_>, &mut Writer<'_>) -> Outcome;
-pub type ClientFn = fn(&mut Client, &mut Connection<'_>, Arguments<'_>) -> Outcome;
+pub type StoreFn = fn(&mut Keyspace<'_>, Arguments<'_>, &mut Writer<'_>) -> Outcome;
+pub type ClientFn = fn(&mut Client, &mut Caller<'_, '_>, Arguments<'_>) -> Outcome;
+
+/// The name and the arity of each of a command's subcommands.
+pub type Subcommands = &'static [(&'static str, i8)];
 
 #[derive(Clone, Copy)]
 pub enum Run {
@@ -31,6 +33,25 @@ pub struct Spec {
     pub run: Run,
 }
 
+impl Spec {
+    pub fn writes(&self) -> bool {
+        self.flags.contains(&"write")
+    }
+
+    pub fn can_grow_the_store(&self) -> bool {
+        self.flags.contains(&"denyoom")
+    }
+
+    /// How many of so many arguments are keys.
+    pub fn key_count(&self, arguments: usize) -> usize {
+        match self.keys {
+            NO_KEY => 0,
+            ONE_KEY => 1,
+            [_, _, step] => arguments / step as usize,
+        }
+    }
+}
+
 const READ: &[&str] = &["readonly"];
 const WRITE: &[&str] = &["write"];
 const GROW: &[&str] = &["write", "denyoom"];
@@ -43,7 +64,7 @@ const PAIRS: [i8; 3] = [1, -1, 2];
 
 /// The most used come first, since they are searched in order.
 #[rustfmt::skip]
-pub static COMMANDS: [Spec; 24] = {
+pub static COMMANDS: [Spec; 30] = {
     use Run::{Anywhere, OnLoop};
     [
         spec("get",          2, READ,   ONE_KEY,  Anywhere(keys::get)),
@@ -59,6 +80,11 @@ pub static COMMANDS: [Spec; 24] = {
         spec("ttl",          2, READ,   ONE_KEY,  Anywhere(keys::time_to_live::<1000>)),
         spec("pttl",         2, READ,   ONE_KEY,  Anywhere(keys::time_to_live::<1>)),
         spec("echo",         2, &[],    NO_KEY,   Anywhere(handshake::echo)),
+        spec("multi",        1, &[],    NO_KEY,   OnLoop(transaction::multi)),
+        spec("exec",         1, &[],    NO_KEY,   OnLoop(transaction::exec)),
+        spec("watch",       -2, &[],    ALL_KEYS, OnLoop(transaction::watch)),
+        spec("unwatch",      1, &[],    NO_KEY,   OnLoop(transaction::unwatch)),
+        spec("discard",      1, &[],    NO_KEY,   OnLoop(transaction::discard)),
         spec("subscribe",   -2, PUBSUB, NO_KEY,   OnLoop(channels::subscribe)),
         spec("unsubscribe", -1, PUBSUB, NO_KEY,   OnLoop(channels::unsubscribe)),
         spec("dbsize",       1, READ,   NO_KEY,   Anywhere(keys::count)),
@@ -67,6 +93,7 @@ pub static COMMANDS: [Spec; 24] = {
         spec("client",      -2, &[],    NO_KEY,   OnLoop(handshake::client)),
         spec("select",       2, &[],    NO_KEY,   Anywhere(handshake::select)),
         spec("quit",        -1, &[],    NO_KEY,   OnLoop(handshake::quit)),
+        spec("reset",        1, &[],    NO_KEY,   OnLoop(handshake::reset)),
         spec("config",      -2, &[],    NO_KEY,   Anywhere(about::config)),
         spec("command",     -1, &[],    NO_KEY,   Anywhere(about::command)),
         spec("info",        -1, &[],    NO_KEY,   Anywhere(about::info)),
@@ -106,11 +133,42 @@ pub fn named(name: &[u8]) -> Option<&'static Spec> {
 #[inline(always)]
 pub fn look_up(command: &Command<'_>) -> Result<&'static Spec, Refusal> {
     let spec = named(command.name()).ok_or_else(|| Refusal::unknown_command(command.clone()))?;
-    let (words, wanted) = (1 + command.arguments().len(), spec.arity.unsigned_abs().into());
-    match words == wanted || (spec.arity < 0 && words > wanted) {
+    match fits(spec.arity, 1 + command.arguments().len()) {
         true => Ok(spec),
         false => Err(Refusal::arity(spec.name)),
     }
+}
+
+#[inline(always)]
+fn fits(arity: i8, words: usize) -> bool {
+    let wanted = arity.unsigned_abs().into();
+    words == wanted || (arity < 0 && words > wanted)
+}
+
+/// Takes the next argument as a subcommand, checks its number of words, and returns its name.
+pub fn subcommand(
+    command: &str,
+    known: Subcommands,
+    arguments: &mut Arguments<'_>,
+) -> Result<&'static str, Refusal> {
+    let words = 1 + arguments.len();
+    let word = required(arguments);
+    match known.iter().find(|(name, _)| word.eq_ignore_ascii_case(name.as_bytes())) {
+        Some(&(name, arity)) if fits(arity, words) => Ok(name),
+        Some((name, _)) => Err(Refusal::arity(&format!("{command}|{name}"))),
+        None => Err(Refusal::unknown_subcommand(&command.to_ascii_uppercase(), word)),
+    }
+}
+
+/// Checks the subcommand, if there is one, without running it.
+pub fn check_subcommand(spec: &Spec, mut arguments: Arguments<'_>) -> Outcome {
+    let known = match spec.name {
+        "client" => handshake::CLIENT,
+        "config" => about::CONFIG,
+        "command" if arguments.len() > 0 => about::COMMAND,
+        _ => return Ok(()),
+    };
+    subcommand(spec.name, known, &mut arguments).map(drop)
 }
 
 /// The next argument, which [`look_up`] has found to be there.

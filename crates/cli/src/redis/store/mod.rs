@@ -1,20 +1,27 @@
-//! The keys and values that all loops and workers share. Each operation is atomic.
+//! The keys and values that all loops and workers share. Commands reach them through a
+//! [`Keyspace`].
 
+mod keyspace;
 mod shard;
 #[cfg(test)]
 mod tests;
+mod watches;
 
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, Thread};
 use std::time::Duration;
-use std::{array, io, mem};
+use std::{array, io};
 
+pub use keyspace::Keyspace;
 use shard::{Entry, Key, NEVER, Shard, cost, now_ms};
+pub use watches::Watches;
 
 /// Threads seldom want the same shard, and a table that grows holds up a small part of the keys.
 const SHARDS: usize = u64::BITS as usize;
+/// A set of shards is a number with one bit for each.
+const ALL_SHARDS: u64 = u64::MAX;
 
 /// How many keys the sweeper removes before it lets others have the lock.
 const SWEEP_BATCH: usize = 256;
@@ -35,6 +42,7 @@ pub struct Store {
     /// SipHash under a random key, so that clients cannot choose keys that collide.
     hasher: RandomState,
     shards: [Padded; SHARDS],
+    /// It changes only under the lock of a shard, so it stands still for whoever holds them all.
     used: AtomicUsize,
     limit: usize,
     sweeper: Thread,
@@ -57,114 +65,8 @@ impl Store {
         Ok(store)
     }
 
-    pub fn used_memory(&self) -> usize {
+    fn used_memory(&self) -> usize {
         self.used.load(Relaxed)
-    }
-
-    /// Zero if there is none.
-    pub fn memory_limit(&self) -> usize {
-        if self.limit == usize::MAX { 0 } else { self.limit }
-    }
-
-    /// The number of keys, and of those that expire.
-    pub fn counts(&self) -> (usize, usize) {
-        let locked = self.lock_chosen(u64::MAX);
-        let total =
-            |count: fn(&Shard) -> usize| locked.shards.iter().map(|shard| count(shard)).sum();
-        (total(Shard::keys), total(Shard::expiring_keys))
-    }
-
-    pub fn get<T>(&self, key: &[u8], read: impl FnOnce(Option<&[u8]>) -> T) -> T {
-        let (key, shard) = self.lock_key(key);
-        read(shard.live(key).map(Entry::value))
-    }
-
-    pub fn get_many<'k, T>(
-        &self,
-        keys: impl Iterator<Item = &'k [u8]> + Clone,
-        read: impl FnOnce(&[Option<&[u8]>]) -> T,
-    ) -> T {
-        let locked = self.lock_keys(keys.clone());
-        let value = |key| locked.shards[locked.position(key)].live(key).map(Entry::value);
-        read(&Vec::from_iter(keys.map(|key| value(self.key(key)))))
-    }
-
-    /// `None` for a missing key, `Some(None)` for one that does not expire.
-    pub fn time_to_live_ms(&self, key: &[u8]) -> Option<Option<u64>> {
-        let (key, shard) = self.lock_key(key);
-        let deadline_ms = shard.live(key)?.deadline_ms;
-        Some((deadline_ms != NEVER).then(|| deadline_ms.saturating_sub(now_ms())))
-    }
-
-    /// Sets the key, unless `if_exists` is given and does not hold. Returns whether it did.
-    pub fn set(
-        &self,
-        key: &[u8],
-        value: &[u8],
-        time_to_live_ms: Option<u64>,
-        if_exists: Option<bool>,
-    ) -> Result<bool, Full> {
-        let (key, mut shard) = self.lock_key(key);
-        if if_exists.is_some_and(|wanted| wanted != shard.live(key).is_some()) {
-            return Ok(false);
-        }
-        let deadline_ms = time_to_live_ms.map_or(NEVER, |ms| now_ms().saturating_add(ms));
-        if deadline_ms != NEVER && deadline_ms < shard.first_deadline_ms() {
-            self.sweeper.unpark();
-        }
-        self.put(&mut shard, key, value, deadline_ms).map(|()| true)
-    }
-
-    /// Sets all the keys or none. There must be room for them beside the values that they replace.
-    pub fn set_many<'k>(
-        &self,
-        pairs: impl Iterator<Item = [&'k [u8]; 2]> + Clone,
-    ) -> Result<(), Full> {
-        let costs = pairs.clone().map(|[key, value]| cost(key.len() + value.len(), NEVER));
-        self.charge(costs.sum())?;
-        let mut locked = self.lock_keys(pairs.clone().map(|[key, _]| key));
-        let mut freed = 0;
-        for [key, value] in pairs {
-            let key = self.key(key);
-            let shard = locked.shard(key);
-            freed += shard.stored(key).map_or(0, Entry::cost);
-            shard.put(key, value, NEVER);
-        }
-        self.refund(freed);
-        Ok(())
-    }
-
-    /// Replaces the key's value by the number that `change` makes of it. The key keeps its deadline.
-    pub fn update_number<E: From<Full>>(
-        &self,
-        key: &[u8],
-        change: impl FnOnce(Option<&[u8]>) -> Result<i64, E>,
-    ) -> Result<i64, E> {
-        let (key, mut shard) = self.lock_key(key);
-        let entry = shard.live(key);
-        let deadline_ms = entry.map_or(NEVER, |entry| entry.deadline_ms);
-        let number = change(entry.map(Entry::value))?;
-        let mut digits = itoa::Buffer::new();
-        self.put(&mut shard, key, digits.format(number).as_bytes(), deadline_ms)?;
-        Ok(number)
-    }
-
-    /// Returns how many of the keys existed.
-    pub fn remove<'k>(&self, keys: impl Iterator<Item = &'k [u8]> + Clone) -> usize {
-        let mut locked = self.lock_keys(keys.clone());
-        keys.map(|key| self.key(key))
-            .filter_map(|key| locked.shard(key).remove(key))
-            .inspect(|entry| self.refund(entry.cost()))
-            .filter(Entry::is_live)
-            .count()
-    }
-
-    pub fn clear(&self) {
-        let mut locked = self.lock_chosen(u64::MAX);
-        let removed = Vec::from_iter(locked.shards.iter_mut().map(|shard| mem::take(&mut **shard)));
-        self.refund(removed.iter().map(Shard::cost).sum());
-        // Freeing is the slow part, and needs no lock.
-        drop(locked);
     }
 
     /// Removes the keys that expired before `now_ms`, and returns the first deadline left.
@@ -220,14 +122,9 @@ impl Store {
         shard.unwrap_or_else(PoisonError::into_inner)
     }
 
-    #[inline(always)]
-    fn lock_key<'k>(&self, key: &'k [u8]) -> (Key<'k>, MutexGuard<'_, Shard>) {
-        let key = self.key(key);
-        (key, self.lock(shard_index(key)))
-    }
-
-    fn lock_keys<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) -> Locked<'_> {
-        self.lock_chosen(keys.fold(0, |chosen, key| chosen | 1 << shard_index(self.key(key))))
+    /// The set of shards that hold these keys.
+    fn shards_of<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) -> u64 {
+        keys.fold(0, |chosen, key| chosen | 1 << shard_index(self.key(key).hash))
     }
 
     /// Locks in ascending order, which rules out a deadlock.
@@ -248,9 +145,16 @@ impl Drop for Store {
     }
 }
 
+/// The most memory that it takes to write `keys` keys, whose names and values come to `bytes`.
+pub fn most_growth(keys: usize, bytes: usize) -> usize {
+    // An increment makes a value that is not among its arguments, and any key may have a deadline.
+    let (longest_number, some_deadline_ms) = ("-9223372036854775808".len(), 0);
+    bytes + keys * cost(longest_number, some_deadline_ms)
+}
+
 /// A table uses the lowest and the highest bits of a hash, so the shard comes from the middle.
-fn shard_index(key: Key<'_>) -> usize {
-    (key.hash >> 32) as usize % SHARDS
+fn shard_index(hash: u64) -> usize {
+    (hash >> 32) as usize % SHARDS
 }
 
 /// Several shards, locked together.
@@ -261,12 +165,12 @@ struct Locked<'a> {
 }
 
 impl Locked<'_> {
-    fn position(&self, key: Key<'_>) -> usize {
-        (self.chosen & ((1 << shard_index(key)) - 1)).count_ones() as usize
+    fn position(&self, hash: u64) -> usize {
+        (self.chosen & ((1 << shard_index(hash)) - 1)).count_ones() as usize
     }
 
-    fn shard(&mut self, key: Key<'_>) -> &mut Shard {
-        let position = self.position(key);
+    fn shard(&mut self, hash: u64) -> &mut Shard {
+        let position = self.position(hash);
         &mut self.shards[position]
     }
 }

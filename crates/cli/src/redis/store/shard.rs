@@ -1,6 +1,7 @@
 //! The keys behind one lock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::sync::LazyLock;
 use std::time::Instant;
 
@@ -14,6 +15,29 @@ pub fn now_ms() -> u64 {
 
 /// The deadline of a key that does not expire.
 pub const NEVER: u64 = u64::MAX;
+
+/// The time by which an operation judges deadlines.
+#[derive(Clone, Copy)]
+pub enum Clock {
+    Running,
+    /// A transaction happens at one moment.
+    StoppedAt(u64),
+}
+
+impl Clock {
+    pub fn now_ms(self) -> u64 {
+        match self {
+            Self::Running => now_ms(),
+            Self::StoppedAt(ms) => ms,
+        }
+    }
+
+    /// Reads the clock only for a key that expires.
+    #[inline(always)]
+    pub fn is_past(self, deadline_ms: u64) -> bool {
+        deadline_ms != NEVER && self.now_ms() > deadline_ms
+    }
+}
 
 /// What a key costs beyond its bytes: its slot in a table that is half full, and the allocator's share.
 const KEY_OVERHEAD: usize = 2 * size_of::<Entry>() + 16;
@@ -44,9 +68,9 @@ impl Entry {
         &self.bytes[self.key_length..]
     }
 
-    /// Reads the clock only for a key that expires.
-    pub fn is_live(&self) -> bool {
-        self.deadline_ms == NEVER || now_ms() <= self.deadline_ms
+    #[inline(always)]
+    pub fn is_live(&self, clock: Clock) -> bool {
+        !clock.is_past(self.deadline_ms)
     }
 
     pub fn cost(&self) -> usize {
@@ -63,6 +87,15 @@ pub struct Shard {
     entries: HashTable<Entry>,
     /// The deadline and the hash of each key that expires.
     deadlines: BTreeSet<(u64, u64)>,
+    /// The keys that clients watch, by their hashes. They need not exist.
+    watched: BTreeMap<u64, Watched>,
+}
+
+#[derive(Default)]
+struct Watched {
+    watchers: usize,
+    /// Rises with each write to the key. Expiry does not count, since watchers know the deadline.
+    version: u64,
 }
 
 impl Shard {
@@ -89,8 +122,8 @@ impl Shard {
     }
 
     #[inline(always)]
-    pub fn live(&self, key: Key<'_>) -> Option<&Entry> {
-        self.stored(key).filter(|entry| entry.is_live())
+    pub fn live(&self, key: Key<'_>, clock: Clock) -> Option<&Entry> {
+        self.stored(key).filter(|entry| entry.is_live(clock))
     }
 
     pub fn put(&mut self, key: Key<'_>, value: &[u8], deadline_ms: u64) {
@@ -103,7 +136,7 @@ impl Shard {
         let mut old_deadline_ms = NEVER;
         let slot = self.entries.entry(key.hash, |entry| entry.has(key), |entry| entry.hash);
         slot.and_modify(|entry| {
-            old_deadline_ms = std::mem::replace(&mut entry.deadline_ms, deadline_ms);
+            old_deadline_ms = mem::replace(&mut entry.deadline_ms, deadline_ms);
             match entry.value().len() == value.len() {
                 true => entry.bytes[entry.key_length..].copy_from_slice(value),
                 false => *entry = fresh(),
@@ -116,12 +149,55 @@ impl Shard {
         if deadline_ms != NEVER {
             self.deadlines.insert((deadline_ms, key.hash));
         }
+        self.note_write(key.hash);
     }
 
-    pub fn remove(&mut self, key: Key<'_>) -> Option<Entry> {
+    pub fn remove(&mut self, key: Key<'_>, clock: Clock) -> Option<Entry> {
         let entry = self.take(key.hash, |entry| entry.has(key))?;
         self.deadlines.remove(&(entry.deadline_ms, entry.hash));
+        if entry.is_live(clock) {
+            self.note_write(key.hash);
+        }
         Some(entry)
+    }
+
+    /// Moves every key into a new shard. The watches stay here.
+    pub fn take_keys(&mut self, clock: Clock) -> Self {
+        for (&hash, watched) in &mut self.watched {
+            let entry = self.entries.find(hash, |entry| entry.hash == hash);
+            if entry.is_some_and(|entry| entry.is_live(clock)) {
+                watched.version += 1;
+            }
+        }
+        let (entries, deadlines) = (mem::take(&mut self.entries), mem::take(&mut self.deadlines));
+        Self { entries, deadlines, watched: BTreeMap::new() }
+    }
+
+    /// Adds a watcher to the key with this hash, and returns the key's version.
+    pub fn watch(&mut self, hash: u64) -> u64 {
+        let watched = self.watched.entry(hash).or_default();
+        watched.watchers += 1;
+        watched.version
+    }
+
+    /// The version of a key that is being watched.
+    pub fn version(&self, hash: u64) -> u64 {
+        self.watched[&hash].version
+    }
+
+    /// Undoes one [`watch`](Self::watch).
+    pub fn unwatch(&mut self, hash: u64) {
+        match self.watched.get_mut(&hash) {
+            Some(watched) if watched.watchers > 1 => watched.watchers -= 1,
+            _ => _ = self.watched.remove(&hash),
+        }
+    }
+
+    #[inline(always)]
+    fn note_write(&mut self, hash: u64) {
+        if let Some(watched) = self.watched.get_mut(&hash) {
+            watched.version += 1;
+        }
     }
 
     /// Removes the key that expired first, if one has.

@@ -1,11 +1,12 @@
 use std::collections::HashMap;
 
+use super::shard::Clock;
 use super::*;
 
 const HOUR_MS: u64 = 3_600_000;
 
 fn value(store: &Store, key: &[u8]) -> Option<Vec<u8>> {
-    store.get(key, |value| value.map(<[u8]>::to_vec))
+    Keyspace::shared(store).get(key, |value| value.map(<[u8]>::to_vec))
 }
 
 #[test]
@@ -18,7 +19,7 @@ fn contents_and_memory_follow_a_model() {
         let new = vec![random.u8(..); random.usize(..4)];
         match random.u8(..200) {
             0 => {
-                store.clear();
+                Keyspace::shared(&store).clear();
                 model.clear();
             }
             1..5 => {
@@ -27,21 +28,23 @@ fn contents_and_memory_follow_a_model() {
             }
             5..50 => {
                 let existed = [&a, &b].iter().filter_map(|key| model.remove(*key)).count();
-                assert_eq!(store.remove([&a[..], &b].into_iter()), existed);
+                assert_eq!(Keyspace::shared(&store).remove([&a[..], &b].into_iter()), existed);
             }
             50..100 => {
-                store.set_many([[&a[..], &new], [&b, &new]].into_iter()).unwrap();
+                Keyspace::shared(&store)
+                    .set_many([[&a[..], &new], [&b, &new]].into_iter())
+                    .unwrap();
                 model.extend([&a, &b].map(|key| (key.clone(), (new.clone(), NEVER))));
             }
             _ => {
                 let time_to_live_ms = random.bool().then_some(HOUR_MS);
-                store.set(&a, &new, time_to_live_ms, None).unwrap();
+                Keyspace::shared(&store).set(&a, &new, time_to_live_ms, None).unwrap();
                 model.insert(a.clone(), (new, time_to_live_ms.unwrap_or(NEVER)));
             }
         }
         assert_eq!(value(&store, &a).as_ref(), model.get(&a).map(|entry| &entry.0));
         let expiring = model.values().filter(|entry| entry.1 != NEVER).count();
-        assert_eq!(store.counts(), (model.len(), expiring));
+        assert_eq!(Keyspace::shared(&store).counts(), (model.len(), expiring));
         let costs = model.values().map(|(value, deadline_ms)| cost(1 + value.len(), *deadline_ms));
         assert_eq!(store.used_memory(), costs.sum());
     }
@@ -50,24 +53,28 @@ fn contents_and_memory_follow_a_model() {
 #[test]
 fn a_key_is_gone_at_its_deadline_even_before_the_sweep() {
     let store = Store::start(usize::MAX).unwrap();
-    let (key, mut shard) = store.lock_key(b"k");
+    let key = store.key(b"k");
+    let mut shard = store.lock(shard_index(key.hash));
     let deadline_ms = now_ms();
     store.put(&mut shard, key, b"v", deadline_ms).unwrap();
     while now_ms() == deadline_ms {}
-    assert!(shard.stored(key).is_some() && shard.live(key).is_none());
+    assert!(shard.stored(key).is_some() && shard.live(key, Clock::Running).is_none());
 }
 
 #[test]
 fn a_full_store_refuses_growth_and_keeps_what_it_has() {
     let store = Store::start(2 * cost(2, NEVER)).unwrap();
-    store.set(b"a", b"1", None, None).unwrap();
-    assert_eq!(store.set_many([[&b"b"[..], b"2"], [b"c", b"3"]].into_iter()), Err(Full));
+    Keyspace::shared(&store).set(b"a", b"1", None, None).unwrap();
+    assert_eq!(
+        Keyspace::shared(&store).set_many([[&b"b"[..], b"2"], [b"c", b"3"]].into_iter()),
+        Err(Full)
+    );
     assert_eq!(value(&store, b"b"), None);
-    store.set(b"b", b"2", None, None).unwrap();
-    assert_eq!(store.set(b"a", b"11", None, None), Err(Full));
-    assert_eq!(store.update_number(b"a", |_| Ok(10)), Err(Full));
+    Keyspace::shared(&store).set(b"b", b"2", None, None).unwrap();
+    assert_eq!(Keyspace::shared(&store).set(b"a", b"11", None, None), Err(Full));
+    assert_eq!(Keyspace::shared(&store).update_number(b"a", |_| Ok(10)), Err(Full));
     assert_eq!(value(&store, b"a").unwrap(), b"1");
-    assert_eq!(store.set(b"a", b"9", None, None), Ok(true));
+    assert_eq!(Keyspace::shared(&store).set(b"a", b"9", None, None), Ok(true));
 }
 
 #[test]
@@ -76,8 +83,8 @@ fn keys_set_together_are_seen_together() {
     let keys = Vec::from_iter((0..8).map(|key| [key]));
     let write_and_read = |value: &[u8]| {
         for _ in 0..2000 {
-            store.set_many(keys.iter().map(|key| [key, value])).unwrap();
-            store.get_many(keys.iter().rev().map(|key| &key[..]), |seen| {
+            Keyspace::shared(&store).set_many(keys.iter().map(|key| [key, value])).unwrap();
+            Keyspace::shared(&store).get_many(keys.iter().rev().map(|key| &key[..]), |seen| {
                 assert_eq!(seen, [seen[0]; 8]);
             });
         }
@@ -86,4 +93,34 @@ fn keys_set_together_are_seen_together() {
         scope.spawn(|| write_and_read(b"x"));
         write_and_read(b"y");
     });
+}
+
+#[test]
+fn no_key_expires_during_a_transaction() {
+    let store = Store::start(usize::MAX).unwrap();
+    let mut keyspace = Keyspace::exclusive(&store);
+    keyspace.set(b"k", b"v", Some(1), None).unwrap();
+    let deadline_ms = now_ms() + 1;
+    while now_ms() <= deadline_ms {}
+    assert_eq!(keyspace.time_to_live_ms(b"k"), Some(Some(1)));
+    drop(keyspace);
+    assert_eq!(value(&store, b"k"), None);
+}
+
+#[test]
+fn expiry_is_a_change_only_for_those_who_watched_the_key_before_it() {
+    let store = Store::start(usize::MAX).unwrap();
+    let mut keyspace = Keyspace::shared(&store);
+    let (mut early, mut late) = (Watches::new(&store), Watches::new(&store));
+    // If the key expires before it is watched, the attempt shows nothing and is made again.
+    while value(&store, b"k").is_none() {
+        keyspace.set(b"k", b"v", Some(5), None).unwrap();
+        early = Watches::new(&store);
+        early.add(b"k");
+    }
+    while value(&store, b"k").is_some() {}
+    late.add(b"k");
+    keyspace.remove([&b"k"[..]].into_iter());
+    assert!(early.has_changed(&mut keyspace));
+    assert!(!late.has_changed(&mut keyspace));
 }

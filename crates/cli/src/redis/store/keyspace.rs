@@ -1,0 +1,195 @@
+//! The operations on keys, which work the same inside a transaction and outside one.
+
+use super::shard::{Clock, Entry, Key, NEVER, Shard, cost, now_ms};
+use super::{ALL_SHARDS, Full, Locked, Store, shard_index};
+
+/// A command's way into the store. Each operation is atomic, and those of an
+/// [`exclusive`](Self::exclusive) keyspace are atomic together.
+pub struct Keyspace<'a> {
+    store: &'a Store,
+    /// `None` if each operation locks what it needs.
+    exclusive: Option<Box<Exclusive<'a>>>,
+}
+
+/// Every shard, and the time at which they were locked.
+struct Exclusive<'a> {
+    locked: Locked<'a>,
+    now_ms: u64,
+}
+
+impl<'a> Keyspace<'a> {
+    /// Other threads may use the store between two of its operations.
+    #[inline]
+    pub fn shared(store: &'a Store) -> Self {
+        Self { store, exclusive: None }
+    }
+
+    /// Until it is dropped, no other thread reads or writes a key, and no key expires.
+    pub fn exclusive(store: &'a Store) -> Self {
+        let locked = store.lock_chosen(ALL_SHARDS);
+        Self { store, exclusive: Some(Box::new(Exclusive { locked, now_ms: now_ms() })) }
+    }
+
+    pub fn used_memory(&self) -> usize {
+        self.store.used_memory()
+    }
+
+    /// Zero if there is none.
+    pub fn memory_limit(&self) -> usize {
+        if self.store.limit == usize::MAX { 0 } else { self.store.limit }
+    }
+
+    /// Whether the store could grow by this much.
+    pub fn has_room(&self, bytes: usize) -> bool {
+        bytes <= self.store.limit - self.used_memory()
+    }
+
+    /// The number of keys, and of those that expire.
+    pub fn counts(&mut self) -> (usize, usize) {
+        self.with_shards(ALL_SHARDS, |locked| {
+            let total =
+                |count: fn(&Shard) -> usize| locked.shards.iter().map(|shard| count(shard)).sum();
+            (total(Shard::keys), total(Shard::expiring_keys))
+        })
+    }
+
+    pub fn get<T>(&mut self, key: &[u8], read: impl FnOnce(Option<&[u8]>) -> T) -> T {
+        let (key, clock) = (self.store.key(key), self.clock());
+        self.with_shard(key.hash, |shard| read(shard.live(key, clock).map(Entry::value)))
+    }
+
+    pub fn get_many<'k, T>(
+        &mut self,
+        keys: impl Iterator<Item = &'k [u8]> + Clone,
+        read: impl FnOnce(&[Option<&[u8]>]) -> T,
+    ) -> T {
+        let (store, clock) = (self.store, self.clock());
+        self.with_shards(store.shards_of(keys.clone()), |locked| {
+            let value = |key: Key<'_>| {
+                locked.shards[locked.position(key.hash)].live(key, clock).map(Entry::value)
+            };
+            read(&Vec::from_iter(keys.map(|key| value(store.key(key)))))
+        })
+    }
+
+    /// `None` for a missing key, `Some(None)` for one that does not expire.
+    pub fn time_to_live_ms(&mut self, key: &[u8]) -> Option<Option<u64>> {
+        let (key, clock) = (self.store.key(key), self.clock());
+        let deadline_ms =
+            self.with_shard(key.hash, |shard| Some(shard.live(key, clock)?.deadline_ms))?;
+        Some((deadline_ms != NEVER).then(|| deadline_ms.saturating_sub(clock.now_ms())))
+    }
+
+    /// Sets the key, unless `if_exists` is given and does not hold. Returns whether it did.
+    pub fn set(
+        &mut self,
+        key: &[u8],
+        value: &[u8],
+        time_to_live_ms: Option<u64>,
+        if_exists: Option<bool>,
+    ) -> Result<bool, Full> {
+        let (store, key, clock) = (self.store, self.store.key(key), self.clock());
+        self.with_shard(key.hash, |shard| {
+            if if_exists.is_some_and(|wanted| wanted != shard.live(key, clock).is_some()) {
+                return Ok(false);
+            }
+            let deadline_ms = time_to_live_ms.map_or(NEVER, |ms| clock.now_ms().saturating_add(ms));
+            if deadline_ms != NEVER && deadline_ms < shard.first_deadline_ms() {
+                store.sweeper.unpark();
+            }
+            store.put(shard, key, value, deadline_ms).map(|()| true)
+        })
+    }
+
+    /// Sets all the keys or none. There must be room for them beside the values that they replace.
+    pub fn set_many<'k>(
+        &mut self,
+        pairs: impl Iterator<Item = [&'k [u8]; 2]> + Clone,
+    ) -> Result<(), Full> {
+        let store = self.store;
+        let costs = pairs.clone().map(|[key, value]| cost(key.len() + value.len(), NEVER));
+        let needed = costs.sum();
+        self.with_shards(store.shards_of(pairs.clone().map(|[key, _]| key)), |locked| {
+            store.charge(needed)?;
+            let mut freed = 0;
+            for [key, value] in pairs {
+                let key = store.key(key);
+                let shard = locked.shard(key.hash);
+                freed += shard.stored(key).map_or(0, Entry::cost);
+                shard.put(key, value, NEVER);
+            }
+            store.refund(freed);
+            Ok(())
+        })
+    }
+
+    /// Replaces the key's value by the number that `change` makes of it. The key keeps its deadline.
+    pub fn update_number<E: From<Full>>(
+        &mut self,
+        key: &[u8],
+        change: impl FnOnce(Option<&[u8]>) -> Result<i64, E>,
+    ) -> Result<i64, E> {
+        let (store, key, clock) = (self.store, self.store.key(key), self.clock());
+        self.with_shard(key.hash, |shard| {
+            let entry = shard.live(key, clock);
+            let deadline_ms = entry.map_or(NEVER, |entry| entry.deadline_ms);
+            let number = change(entry.map(Entry::value))?;
+            let mut digits = itoa::Buffer::new();
+            store.put(shard, key, digits.format(number).as_bytes(), deadline_ms)?;
+            Ok(number)
+        })
+    }
+
+    /// Returns how many of the keys existed.
+    pub fn remove<'k>(&mut self, keys: impl Iterator<Item = &'k [u8]> + Clone) -> usize {
+        let (store, clock) = (self.store, self.clock());
+        self.with_shards(store.shards_of(keys.clone()), |locked| {
+            keys.map(|key| store.key(key))
+                .filter_map(|key| locked.shard(key.hash).remove(key, clock))
+                .inspect(|entry| store.refund(entry.cost()))
+                .filter(|entry| entry.is_live(clock))
+                .count()
+        })
+    }
+
+    pub fn clear(&mut self) {
+        let (store, clock) = (self.store, self.clock());
+        let removed = self.with_shards(ALL_SHARDS, |locked| {
+            let shards = locked.shards.iter_mut();
+            let removed = Vec::from_iter(shards.map(|shard| shard.take_keys(clock)));
+            store.refund(removed.iter().map(Shard::cost).sum());
+            removed
+        });
+        // Freeing is the slow part, and needs no lock.
+        drop(removed);
+    }
+
+    #[inline(always)]
+    pub(super) fn clock(&self) -> Clock {
+        match &self.exclusive {
+            None => Clock::Running,
+            Some(exclusive) => Clock::StoppedAt(exclusive.now_ms),
+        }
+    }
+
+    /// Runs `work` on the shard of the key with this hash, under its lock.
+    #[inline(always)]
+    pub(super) fn with_shard<T>(&mut self, hash: u64, work: impl FnOnce(&mut Shard) -> T) -> T {
+        let mut guard;
+        work(match &mut self.exclusive {
+            None => {
+                guard = self.store.lock(shard_index(hash));
+                &mut guard
+            }
+            Some(exclusive) => exclusive.locked.shard(hash),
+        })
+    }
+
+    /// Runs `work` while at least the shards that have a bit in `chosen` are locked.
+    fn with_shards<T>(&mut self, chosen: u64, work: impl FnOnce(&mut Locked<'a>) -> T) -> T {
+        match &mut self.exclusive {
+            None => work(&mut self.store.lock_chosen(chosen)),
+            Some(exclusive) => work(&mut exclusive.locked),
+        }
+    }
+}
