@@ -31,6 +31,7 @@
 #[cfg(feature = "backplane")]
 pub mod backplane;
 mod buffer_pool;
+mod carrier;
 pub mod codec;
 mod connection;
 mod context;
@@ -49,6 +50,7 @@ pub mod http;
 mod loop_context;
 #[cfg(doctest)]
 mod manual;
+mod observer;
 pub mod proxy_protocol;
 mod reactor;
 #[cfg(feature = "resp")]
@@ -81,6 +83,7 @@ pub use handler::{FnHandler, Handler, from_fn};
 pub use handles::{ConnHandle, LoopHandle, Ticket};
 pub use log;
 pub use loop_context::LoopContext;
+pub use observer::TopicObserver;
 pub use reactor::Reactor;
 pub use server::{
     Arrival, Balance, Listener, ListenerId, ParseBalanceError, Running, Server, serve,

@@ -119,6 +119,11 @@ impl Reactor {
         self.turn_started
     }
 
+    /// The limits that this loop runs under.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
     /// The name of the back end that this loop runs on.
     pub fn backend(&self) -> &'static str {
         self.driver.name()

@@ -15,6 +15,7 @@ use bytes::Bytes;
 use crate::codec::{Encoder, Message};
 use crate::connection::Flags;
 use crate::group::{Group, Mail, Phase, lock};
+use crate::observer::Observation;
 use crate::{CloseReason, ConnId, Connection, Reactor, SendError};
 
 /// Publishers pause while a loop has this much unread. It is well below the default backlog limit,
@@ -58,7 +59,7 @@ struct Run {
     topic: Range<usize>,
     /// Into `ends`.
     messages: Range<usize>,
-    /// The backplane does not pass it on: it has come from there, or is for this node alone.
+    /// The observer does not see it: it has come from another node, or is for this node alone.
     stays_here: bool,
 }
 
@@ -91,7 +92,6 @@ impl Publications {
     }
 
     /// Those that other nodes are to get.
-    #[cfg(feature = "backplane")]
     pub(crate) fn outbound_messages(&self) -> impl Iterator<Item = Message<'_>> {
         self.runs.iter().filter(|run| !run.stays_here).flat_map(|run| self.messages(run))
     }
@@ -114,8 +114,7 @@ pub(crate) struct Topics {
     /// Publishers whose input is paused.
     held: Vec<ConnId>,
     is_recheck_set: bool,
-    #[cfg(feature = "backplane")]
-    pub(crate) bridge: Option<Box<crate::backplane::Bridge>>,
+    pub(crate) observation: Observation,
     recheck: Duration,
 }
 
@@ -211,8 +210,15 @@ impl Connection<'_> {
         self.publish_or_keep(false, topic.as_ref(), payload.as_ref());
     }
 
+    /// Publishes a message that this connection has brought from another node. It reaches the
+    /// subscribers of this node only, and the [`TopicObserver`](crate::TopicObserver) does not see
+    /// it. If the loops fall behind, this connection's input pauses.
+    pub fn publish_imported(&mut self, topic: impl AsRef<[u8]>, payload: impl AsRef<[u8]>) {
+        self.publish_or_keep(true, topic.as_ref(), payload.as_ref());
+    }
+
     #[inline]
-    pub(crate) fn publish_or_keep(&mut self, stays_here: bool, topic: &[u8], payload: &[u8]) {
+    fn publish_or_keep(&mut self, stays_here: bool, topic: &[u8], payload: &[u8]) {
         let reactor = &mut *self.reactor;
         if reactor.add_publication(stays_here, topic, payload) > UNREAD_BYTES
             && !reactor.has(self.slot, Flags::HELD_PUBLISH)
@@ -232,7 +238,17 @@ impl Reactor {
         self.publish_or_keep(false, topic.as_ref(), payload.as_ref())
     }
 
-    pub(crate) fn publish_or_keep(
+    /// Like [`publish`](Self::publish), but not to other nodes: say to tell this node's clients of
+    /// an outage. The [`TopicObserver`](crate::TopicObserver) does not see the message.
+    pub fn publish_locally(
+        &mut self,
+        topic: impl AsRef<[u8]>,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<(), SendError> {
+        self.publish_or_keep(true, topic.as_ref(), payload.as_ref())
+    }
+
+    fn publish_or_keep(
         &mut self,
         stays_here: bool,
         topic: &[u8],
@@ -248,6 +264,13 @@ impl Reactor {
     /// How many connections, on all loops, subscribe to a topic.
     pub fn subscribers(&self, topic: impl AsRef<[u8]>) -> usize {
         lock(&self.group.audience).get(topic.as_ref()).copied().unwrap_or(0)
+    }
+
+    /// The topics that have a subscriber on any loop, in byte order.
+    pub fn topics(&self) -> Vec<Bytes> {
+        let mut topics: Vec<_> = lock(&self.group.audience).keys().cloned().collect();
+        topics.sort();
+        topics
     }
 
     /// Returns how much the slowest loop now has to read.
@@ -397,7 +420,6 @@ impl Reactor {
         let mut audience = lock(&self.group.audience);
         let count = audience.entry(topic.clone()).or_default();
         *count += 1;
-        #[cfg(feature = "backplane")]
         if *count == 1 {
             self.group.note_audience(topic);
         }
@@ -409,7 +431,6 @@ impl Reactor {
             Some(count @ 2..) => *count -= 1,
             _ => {
                 audience.remove(topic);
-                #[cfg(feature = "backplane")]
                 self.group.note_audience(topic);
             }
         }

@@ -1,20 +1,23 @@
 //! The connection to the server. RESP3 lets one connection both subscribe and publish.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::{Backplane, Status};
-use crate::group::lock;
+use super::bridge::Bridge;
+use super::{Backplane, Status, lock};
 use crate::resp::{Protocol, Replies, Value, Values, Writer};
 use crate::{CloseReason, Connection, Context, Handler, LoopContext, Result};
 
 /// How often a draining server looks whether only this connection is left.
 const DRAIN_LOOK: Duration = Duration::from_millis(10);
+/// How many looks in a row must find that. The first can come before the last connection's
+/// `on_close` has published, and the second before this loop has been handed that message.
+const LOOKS_ALONE: u32 = 3;
 
 /// What outlives each connection.
 struct Node<F> {
     backplane: Backplane,
+    bridge: Bridge,
     on_status: F,
     /// Why it is down, as last logged.
     outage: Mutex<Option<String>>,
@@ -35,9 +38,10 @@ pub(super) struct Client<F> {
 
 pub(super) fn factory<F: Send + Sync>(
     backplane: Backplane,
+    bridge: Bridge,
     on_status: F,
 ) -> impl FnMut() -> Client<F> + Send {
-    let node = Arc::new(Node { backplane, on_status, outage: Mutex::new(None) });
+    let node = Arc::new(Node { backplane, bridge, on_status, outage: Mutex::new(None) });
     move || Client { node: node.clone(), stage: Stage::LoggingIn }
 }
 
@@ -45,14 +49,14 @@ fn command(connection: &mut Connection<'_>, words: &[impl AsRef<[u8]>]) {
     connection.write_with(|out| _ = Writer::new(out, Protocol::Resp3).command(words));
 }
 
-fn take_push(connection: &mut Connection<'_>, words: Values<'_>) {
-    let mut words = words.map_while(|word| word.as_bytes());
-    if let [Some(b"message"), Some(channel), Some(body)] = [(); 3].map(|()| words.next()) {
-        connection.import(channel, body);
-    }
-}
-
 impl<F> Node<F> {
+    fn take_push(&self, connection: &mut Connection<'_>, words: Values<'_>) {
+        let mut words = words.map_while(|word| word.as_bytes());
+        if let [Some(b"message"), Some(channel), Some(body)] = [(); 3].map(|()| words.next()) {
+            self.bridge.import(connection, channel, body);
+        }
+    }
+
     /// A server that does not know a command repeats its arguments, a password too.
     fn refusal(&self, text: &[u8]) -> CloseReason {
         let text = String::from_utf8_lossy(text);
@@ -93,32 +97,31 @@ where
 
     fn on_open(&mut self, cx: &mut Context<Self, S>) {
         let Backplane { url, heartbeat, .. } = &self.node.backplane;
+        // Messages from other nodes must keep coming while ours wait. The bridge bounds the output.
+        cx.read_ahead(usize::MAX);
         if !url.credentials.is_empty() {
             command(cx, &[&[b"AUTH".to_vec()], &url.credentials[..]].concat());
         }
         command(cx, &["HELLO", "3"]);
         // The idle timeout holds for this connection too.
-        let period = cx.limits.idle_timeout.map_or(*heartbeat, |idle| (idle / 2).min(*heartbeat));
+        let period = cx.limits().idle_timeout.map_or(*heartbeat, |idle| (idle / 2).min(*heartbeat));
         cx.every(period, |me, cx| {
             if me.stage == Stage::Up {
                 command(cx, &["PING"]);
             }
         });
         cx.on_read_idle(heartbeat.saturating_mul(2), |connection| {
-            connection.reactor.kill(connection.slot, CloseReason::TimedOut);
+            connection.abort_with(CloseReason::TimedOut);
         });
     }
 
     fn on_message(&mut self, cx: &mut Context<Self, S>, reply: Value<'_>) -> Result<()> {
         match (self.stage, reply) {
-            (_, Value::Push(words)) => take_push(cx, words),
-            (_, Value::Error(text)) => {
-                let slot = cx.slot;
-                cx.kill(slot, self.node.refusal(text));
-            }
+            (_, Value::Push(words)) => self.node.take_push(cx, words),
+            (_, Value::Error(text)) => cx.abort_with(self.node.refusal(text)),
             (Stage::LoggingIn, Value::Map(_)) => {
                 self.stage = Stage::Subscribing;
-                cx.carry_topics();
+                self.node.bridge.use_connection(cx);
                 command(cx, &["PING"]);
             }
             (Stage::Subscribing, Value::Simple(b"PONG")) => {
@@ -132,11 +135,11 @@ where
 
     /// It closes last, so that what the others publish as they leave still goes out.
     fn on_shutdown(&mut self, cx: &mut Context<Self, S>) {
-        let mut was_alone = false;
+        let mut looks_alone = 0;
         cx.every(DRAIN_LOOK, move |_, cx| {
-            let load: usize = cx.group.ports.iter().map(|port| port.load.load(Relaxed)).sum();
-            if std::mem::replace(&mut was_alone, load <= 1) {
-                cx.exchange_mail();
+            let connections: usize = cx.stats().loops.iter().map(|stats| stats.connections).sum();
+            looks_alone = if connections <= 1 { looks_alone + 1 } else { 0 };
+            if looks_alone >= LOOKS_ALONE {
                 cx.close();
             }
         });

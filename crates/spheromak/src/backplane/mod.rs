@@ -19,13 +19,15 @@ mod bridge;
 mod client;
 mod url;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fmt, io};
 
-pub(crate) use bridge::{Bridge, Changes};
+pub use crate::carrier::{Carrier, Status};
 
 use crate::tls::ClientTls;
-use crate::{Backoff, CloseReason, LoopContext, Server, Target};
+use crate::{Backoff, LoopContext, Target};
+use bridge::Bridge;
 use url::Url;
 
 /// Where the nodes of an application meet. Neither its errors nor its `Debug` show the password.
@@ -37,16 +39,6 @@ pub struct Backplane {
     prefix: Vec<u8>,
     heartbeat: Duration,
     backlog_bytes: usize,
-}
-
-/// A change in a node's reach.
-#[derive(Clone, Copy, Debug)]
-pub enum Status<'a> {
-    /// It is connected, and subscribed to all its topics.
-    Up,
-    /// It has lost the connection, or cannot make the first. Messages to and from other nodes are
-    /// lost until it is up again.
-    Down(&'a CloseReason),
 }
 
 impl Backplane {
@@ -104,35 +96,24 @@ impl fmt::Debug for Backplane {
     }
 }
 
-impl<S: 'static> LoopContext<'_, S> {
-    /// Joins the topics of all this server's loops to a backplane, by a connection on this loop
-    /// that is made again whenever it ends. A server has one backplane at most.
-    ///
-    /// `on_status` runs on this loop at each change, which is logged too.
-    pub fn backplane(
-        &mut self,
-        backplane: Backplane,
+impl Carrier for Backplane {
+    /// Connects from this loop, and again whenever the connection ends. Each change of status is
+    /// logged too.
+    fn join<S: 'static>(
+        self,
+        cx: &mut LoopContext<S>,
         on_status: impl Fn(&mut LoopContext<S>, Status<'_>) + Send + Sync + 'static,
     ) -> io::Result<()> {
-        let target = backplane.target()?;
-        self.add_bridge(&backplane)?;
+        let target = self.target()?;
+        let bridge = Bridge::new(&self);
+        cx.observe_topics(bridge.clone())?;
         let backoff = Backoff { longest: Duration::from_secs(2), ..Backoff::default() };
-        self.reconnect(target, backoff, client::factory(backplane, on_status));
+        cx.reconnect(target, backoff, client::factory(self, bridge, on_status));
         Ok(())
     }
 }
 
-impl<S: 'static> Server<S> {
-    /// Has the first loop join a backplane; see [`LoopContext::backplane`]. The server starts
-    /// whether or not that is in reach.
-    pub fn backplane(
-        self,
-        backplane: Backplane,
-        on_status: impl Fn(&mut LoopContext<S>, Status<'_>) + Clone + Send + Sync + 'static,
-    ) -> Self {
-        self.on_start(move |cx| match cx.loop_index() {
-            0 => cx.backplane(backplane.clone(), on_status.clone()),
-            _ => Ok(()),
-        })
-    }
+/// No user code runs under this module's locks, so a poisoned one guards nothing broken.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

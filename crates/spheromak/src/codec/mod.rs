@@ -88,7 +88,7 @@ pub trait Codec: Default + Send + 'static {
     /// A decoded frame. It may borrow from the input and from the codec.
     type Frame<'a>;
 
-    /// Whether peers write a whole pipeline before they read, as Redis clients do. Input then
+    /// Whether peers write a whole pipeline before they read, as some databases' clients do. Input then
     /// pauses at the read-ahead limit rather than at the high-water mark, which would deadlock them.
     const READS_AHEAD: bool = false;
 

@@ -80,6 +80,15 @@ impl Reactor {
         }
     }
 
+    /// Ends it in this turn with a reset, even if nothing is queued.
+    pub(super) fn abort(&mut self, slot: u32, reason: CloseReason) {
+        if !self.has(slot, Flags::DEAD | Flags::ENDED) {
+            self.set(slot, Flags::RESET);
+            self.extra(slot).reason.take_if(|known| known.is_orderly());
+            self.kill(slot, reason);
+        }
+    }
+
     /// Ends it in this turn, whatever is queued.
     pub(crate) fn kill(&mut self, slot: u32, reason: CloseReason) {
         if self.has(slot, Flags::DEAD | Flags::ENDED) {

@@ -67,7 +67,7 @@ impl Connection<'_> {
         self.send_as(0, payload);
     }
 
-    /// Like [`send`](Self::send), for a protocol with several kinds of message, such as WebSocket's
+    /// Like [`send`](Self::send), for a protocol with several kinds of message, such as
     /// text and binary. What `kind` means is up to the encoder.
     #[inline(always)]
     pub fn send_as(&mut self, kind: u8, payload: impl AsRef<[u8]>) {
@@ -182,7 +182,12 @@ impl Connection<'_> {
 
     /// Closes at once with a reset, dropping what is queued.
     pub fn abort(&mut self) {
-        self.reactor.kill(self.slot, CloseReason::Aborted);
+        self.abort_with(CloseReason::Aborted);
+    }
+
+    /// Like [`abort`](Self::abort), and `on_close` gets `reason`.
+    pub fn abort_with(&mut self, reason: CloseReason) {
+        self.reactor.abort(self.slot, reason);
     }
 
     /// Whether it takes no more output: it is closing, half-closed by this side, or broken.

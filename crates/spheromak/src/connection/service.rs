@@ -44,11 +44,15 @@ impl Reactor {
         if !self.outbox.is_empty() {
             self.exchange_mail();
         }
+        self.run_observer();
         self.release_publishers();
     }
 
     pub(crate) fn is_unsettled(&self) -> bool {
-        !self.connections.scheduled.is_empty() || !self.outbox.is_empty() || !self.work.is_empty()
+        !self.connections.scheduled.is_empty()
+            || !self.outbox.is_empty()
+            || !self.work.is_empty()
+            || self.topics.observation.is_due
     }
 
     #[inline]

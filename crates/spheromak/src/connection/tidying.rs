@@ -16,9 +16,22 @@ pub(crate) struct Tidying {
     traffic: u64,
     /// The most connections since the last time.
     pub(super) peak: usize,
+    hooks: Vec<fn()>,
 }
 
 impl Reactor {
+    /// Has this loop call `hook`, on its own thread, whenever it frees its spare buffers after a
+    /// busy spell. A codec that keeps spare buffers in a thread-local frees them there.
+    ///
+    /// A hook that the loop already has is not added again, so
+    /// [`Codec::attach`](crate::codec::Codec::attach) can add it for each connection.
+    pub fn on_tidy(&mut self, hook: fn()) {
+        let hooks = &mut self.connections.tidying.hooks;
+        if !hooks.iter().any(|known| std::ptr::fn_addr_eq(*known, hook)) {
+            hooks.push(hook);
+        }
+    }
+
     #[inline]
     pub(super) fn plan_tidying(&mut self) {
         if !self.connections.tidying.is_planned
@@ -50,13 +63,14 @@ impl Reactor {
         if self.was_busy_since(earlier_traffic) && !self.has_crowd_left() {
             return;
         }
-        self.connections.tidying =
-            Tidying { is_planned: false, traffic: self.traffic(), peak: self.connections.len() };
+        self.connections.tidying.traffic = self.traffic();
+        self.connections.tidying.peak = self.connections.len();
         (self.connections.outputs, self.connections.inputs) = Default::default();
         self.connections.spare_extras = Vec::new();
         self.shrink_topics();
-        #[cfg(feature = "websocket")]
-        crate::websocket::drop_spares();
+        for hook in self.connections.tidying.hooks.clone() {
+            self.guard("a tidying hook", |_| hook());
+        }
         if self.group.host.is_none() {
             spheromak_driver::process::return_free_memory();
         }

@@ -230,8 +230,7 @@ impl Reactor {
                 Mail::Letter(to, content) => self.deliver(to, content),
                 Mail::Published(publications) => {
                     self.deliver_publications(&publications, None);
-                    #[cfg(feature = "backplane")]
-                    self.export(&publications);
+                    self.topics.observation.queue(&publications);
                     self.port().unread_bytes.fetch_sub(publications.weight(), Relaxed);
                 }
                 Mail::Arrival(parcel) => self.arrive(*parcel),

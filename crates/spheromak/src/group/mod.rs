@@ -26,6 +26,7 @@ pub(crate) use task_queue::{Task, Tasks};
 pub(crate) use worker_pool::{BURST_JOBS, Job, Strand, Work};
 
 use crate::host::Host;
+use crate::observer::AudienceChanges;
 use crate::stats::{Counters, Watchdog};
 use crate::{Reactor, SendError, Settings};
 use directory::Directory;
@@ -55,8 +56,8 @@ pub(crate) struct Group {
     pub(crate) routes: RwLock<()>,
     /// How many subscribers each topic has, over all loops.
     pub(crate) audience: Mutex<HashMap<Bytes, usize>>,
-    #[cfg(feature = "backplane")]
-    pub(crate) audience_changes: OnceLock<crate::backplane::Changes>,
+    /// Set once a loop observes the topics.
+    pub(crate) audience_changes: OnceLock<AudienceChanges>,
     pub(crate) pool: WorkerPool,
     pub(crate) watchdog: Watchdog,
     pub(crate) settings: Settings,
@@ -142,7 +143,6 @@ impl Group {
             directory: Directory::new(generation),
             routes: RwLock::new(()),
             audience: Mutex::default(),
-            #[cfg(feature = "backplane")]
             audience_changes: OnceLock::new(),
             pool: WorkerPool::new(threads),
             host,

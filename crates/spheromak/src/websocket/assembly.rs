@@ -21,7 +21,8 @@ thread_local! {
     static SPARES: RefCell<Spares> = RefCell::default();
 }
 
-pub(crate) fn drop_spares() {
+/// Frees the spare assemblies of this thread. The loop calls it when a busy spell is over.
+pub(super) fn drop_spares() {
     SPARES.take();
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::assembly::Assembly;
+use super::assembly::{Assembly, drop_spares};
 use super::deflate::{Inflater, WIDE_BITS};
 use super::encode::Style;
 use super::frame::{self, BINARY, CLOSE, COMPRESSED, CONTINUATION, FIN, Header, PING, PONG, TEXT};
@@ -165,6 +165,7 @@ impl Codec for WebSocket {
 
     fn attach(&mut self, connection: &mut Connection<'_>) {
         connection.set_encoder(self.style.encoder());
+        connection.on_tidy(drop_spares);
         if let Some(interval) = self.heartbeat {
             heartbeat::start(connection, interval);
         }

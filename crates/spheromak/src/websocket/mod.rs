@@ -40,7 +40,6 @@ mod heartbeat;
 mod message;
 mod upgrade;
 
-pub(crate) use assembly::drop_spares;
 pub use client::{Client, Handshake};
 pub use close::Close;
 pub use codec::WebSocket;

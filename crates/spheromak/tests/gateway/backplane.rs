@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use spheromak::backplane::{Backplane, Status};
 use spheromak::resp::{Commands, Protocol, Writer};
-use spheromak::{Listener, Server};
+use spheromak::{Limits, Listener, Server};
 
 use crate::rig::{self, Client, KIB, MIB, Rig, Script, Served, count, ms, note, on_tcp};
 use crate::secure::Authority;
@@ -195,6 +195,31 @@ fn a_server_that_falls_behind_is_an_outage_and_holds_up_nobody() {
             assert_eq!(client.ask(&line), line);
             assert!(sent < 2000, "the backlog has no bound");
         }
+        stop(&[node]);
+        wake(&broker);
+    });
+}
+
+#[test]
+fn a_node_hears_the_others_while_its_own_messages_wait() {
+    on_tcp(|rig| {
+        let broker = broker(rig, rig.address().into());
+        let script = rig::lines(|cx, line| cx.publish("room", line))
+            .on_open(|_, cx| _ = cx.subscribe("room"));
+        let limits = Limits { read_ahead_bytes: 0, ..Limits::default() };
+        let server = Server::new().loops(1).limits(limits).listen(rig.address(), script.factory());
+        let backplane = backplane(&broker).heartbeat(ms(60_000));
+        let node = rig.start(server.backplane(backplane, |_, status| note(format!("{status:?}"))));
+        rig.until_noted("Up");
+        let (mut client, line) = (node.open().0, "x".repeat(32 * KIB));
+        until_subscribed(rig, &broker, 1);
+        IS_DEAF.store(true, SeqCst);
+        while node.handle().stats().loops[0].queued_bytes < MIB as u64 {
+            assert_eq!(client.ask(&line), line);
+        }
+        broker.handle().publish("spheromak:room", "from outside").unwrap();
+        assert_eq!(client.line(), "from outside");
+        assert_eq!(rig::notes(), ["Up"]);
         stop(&[node]);
         wake(&broker);
     });

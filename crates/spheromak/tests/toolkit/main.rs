@@ -1,7 +1,9 @@
-//! Pollers, channels, listeners, UDP, balancing, reconnecting clients and zero-copy sends.
+//! Pollers, channels, listeners, UDP, balancing, reconnecting clients, zero-copy sends, and the
+//! pieces that protocols are built on.
 
 mod balance;
 mod channels;
+mod extending;
 mod listeners;
 mod pollers;
 mod reconnect;
