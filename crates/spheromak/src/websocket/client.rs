@@ -33,6 +33,7 @@ const MOST_HEADERS: usize = 128;
 pub struct Client {
     target: Target,
     /// The URL begins with `wss://`.
+    #[cfg_attr(not(feature = "tls"), expect(dead_code, reason = "without TLS it is never set"))]
     is_secure: bool,
     /// The request, but for its key and its blank line.
     head: String,
