@@ -24,7 +24,7 @@ impl Handler<Outcome> for Upload {
         if !reason.is_orderly() {
             *cx.state() = Err(reason.to_string().into());
         }
-        cx.stop();
+        cx.stop_server();
     }
 }
 

@@ -24,7 +24,7 @@ fn main() -> std::io::Result<()> {
     };
     let tcp = tcp.options(SocketOptions::new().keepalive(Duration::from_secs(60)));
     let control = from_fn(Lines::default(), |connection, line| match line {
-        "quit" => connection.shutdown(),
+        "quit" => connection.shutdown_server(),
         _ => connection.send("the only command is quit"),
     });
     Server::new()

@@ -22,7 +22,7 @@ impl Handler for Ask {
 
     fn on_close(&mut self, cx: &mut Context<Self>, reason: &CloseReason) {
         eprintln!("{reason}");
-        cx.shutdown();
+        cx.shutdown_server();
     }
 
     fn on_connect_failed(&mut self, cx: &mut LoopContext, reason: &CloseReason) {

@@ -128,7 +128,7 @@ impl Turner {
         Watchdog::start(&self.reactor.group);
         while !self.is_done() {
             let wait = self.how_long();
-            self.turn(state, wait).inspect_err(|_| self.reactor.stop())?;
+            self.turn(state, wait).inspect_err(|_| self.reactor.stop_server())?;
         }
         Ok(())
     }

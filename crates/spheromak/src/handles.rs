@@ -63,12 +63,12 @@ impl<S: 'static> LoopHandle<S> {
         self.group.publish(topic.as_ref(), payload.as_ref())
     }
 
-    /// See [`Reactor::shutdown`].
+    /// See [`Reactor::shutdown_server`].
     pub fn shutdown(&self) {
         self.group.advance(Phase::Draining);
     }
 
-    /// See [`Reactor::stop`].
+    /// See [`Reactor::stop_server`].
     pub fn stop(&self) {
         self.group.advance(Phase::Stopping);
     }

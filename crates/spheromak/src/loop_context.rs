@@ -47,6 +47,18 @@ impl<'a, S: 'static> LoopContext<'a, S> {
         LoopHandle::all(&self.group)
     }
 
+    /// Shuts this loop down gracefully, and the server's other loops with it; see
+    /// [`Reactor::shutdown_server`].
+    pub fn shutdown(&self) {
+        self.shutdown_server();
+    }
+
+    /// Stops this loop without waiting for peers, and the server's other loops with it; see
+    /// [`Reactor::stop_server`].
+    pub fn stop(&self) {
+        self.stop_server();
+    }
+
     /// Calls back once, no sooner than `delay` from now.
     #[inline]
     pub fn after(

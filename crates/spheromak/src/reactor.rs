@@ -148,12 +148,42 @@ impl Reactor {
 
     /// Shuts the whole server down gracefully: it stops accepting, each handler gets `on_shutdown`,
     /// and what is still open after the [drain timeout](Limits::drain_timeout) is aborted.
-    pub fn shutdown(&self) {
+    ///
+    /// To end one connection, use [`Connection::close`] or [`Connection::shutdown_write`]. A
+    /// [`Connection`] has no `shutdown`, which would read as its own:
+    ///
+    /// ```compile_fail,E0599
+    /// fn quit(connection: &mut spheromak::Connection<'_>) {
+    ///     connection.shutdown();
+    /// }
+    /// ```
+    ///
+    /// ```
+    /// fn quit(connection: &mut spheromak::Connection<'_>) {
+    ///     connection.shutdown_server();
+    /// }
+    /// ```
+    pub fn shutdown_server(&self) {
         self.group.advance(Phase::Draining);
     }
 
     /// Stops the whole server without waiting for peers. Each handler still gets `on_close`.
-    pub fn stop(&self) {
+    ///
+    /// To end one connection at once, use [`Connection::abort`]. A handler's
+    /// [`Context`](crate::Context) has no `stop`, which would read as the connection's:
+    ///
+    /// ```compile_fail,E0599
+    /// fn quit<H>(cx: &mut spheromak::Context<'_, H>) {
+    ///     cx.stop();
+    /// }
+    /// ```
+    ///
+    /// ```
+    /// fn quit<H>(cx: &mut spheromak::Context<'_, H>) {
+    ///     cx.stop_server();
+    /// }
+    /// ```
+    pub fn stop_server(&self) {
         self.group.advance(Phase::Stopping);
     }
 

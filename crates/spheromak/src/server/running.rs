@@ -58,12 +58,12 @@ impl<S: 'static> Running<S> {
         }
     }
 
-    /// Begins a graceful shutdown; see [`Reactor::shutdown`].
+    /// Begins a graceful shutdown; see [`Reactor::shutdown_server`].
     pub fn shutdown(&self) {
         self.group.advance(Phase::Draining);
     }
 
-    /// Stops without waiting for peers; see [`Reactor::stop`].
+    /// Stops without waiting for peers; see [`Reactor::stop_server`].
     pub fn stop(&self) {
         self.group.advance(Phase::Stopping);
     }

@@ -43,7 +43,7 @@ fn stopping_twice_and_after_the_end_does_no_harm() {
 #[test]
 fn a_stop_from_a_callback_closes_the_connections_of_every_loop() {
     everywhere(|rig| {
-        let script = lines(|cx, _| cx.stop()).on_close(|_, cx| cx.stop());
+        let script = lines(|cx, _| cx.stop_server()).on_close(|_, cx| cx.stop_server());
         let server = rig.start(Server::new().loops(2).listen(rig.address(), script.factory()));
         let mut clients: Vec<_> = (0..4).map(|_| server.open().0).collect();
         clients[0].send("stop\n");

@@ -60,7 +60,7 @@ fn a_connection_that_moves_to_an_empty_loop_during_a_drain_gets_its_reply() {
     simulate(|sim| {
         let server = serve(sim, |cx| {
             cx.offload(|| (), |_, cx, ()| cx.send("reply"));
-            cx.shutdown();
+            cx.shutdown_server();
             cx.move_to(1);
         });
         let mut client = server.connect();

@@ -197,7 +197,7 @@ fn a_socket_from_systemd_is_taken_once_with_its_name() {
         assert!(spheromak::systemd_sockets().unwrap().is_empty());
         let greet = from_fn(Lines::default(), move |connection, _| {
             connection.send(&name);
-            connection.shutdown();
+            connection.shutdown_server();
         });
         return Server::new()
             .listen(Listener::adopt(socket), greet)
