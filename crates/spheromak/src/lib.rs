@@ -28,73 +28,16 @@
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
 
-#[cfg(feature = "backplane")]
-pub mod backplane;
-mod buffer_pool;
-mod carrier;
-pub mod codec;
-mod connection;
-mod context;
-mod debug;
-mod endpoint;
-mod error;
-mod event_loop;
-mod event_loop_thread;
-mod filter;
-mod group;
-mod handler;
-mod handles;
-mod host;
-#[cfg(feature = "http")]
-pub mod http;
-mod loop_context;
 #[cfg(doctest)]
 mod manual;
-mod observer;
-pub mod proxy_protocol;
-mod reactor;
-#[cfg(feature = "resp")]
-pub mod resp;
-mod server;
-mod session;
-mod settings;
-mod slab;
-mod stats;
-#[cfg(feature = "testing")]
-pub mod testing;
-mod timers;
-#[cfg(feature = "tls")]
-pub mod tls;
-mod topics;
-mod watch;
-#[cfg(feature = "websocket")]
-pub mod websocket;
 
-pub use bytes::Bytes;
-pub use connection::{Backoff, Connection, LinkError, Reconnecting, Target};
-pub use context::Context;
-pub use endpoint::Endpoint;
-pub use error::{CloseReason, Error, Result, SendError};
-pub use event_loop::EventLoop;
-pub use event_loop_thread::EventLoopThread;
-pub use filter::Filter;
-pub use group::ConnId;
-pub use handler::{FnHandler, Handler, from_fn};
-pub use handles::{ConnHandle, LoopHandle, Ticket};
-pub use log;
-pub use loop_context::LoopContext;
-pub use observer::TopicObserver;
-pub use reactor::Reactor;
-pub use server::{
-    Arrival, Balance, Listener, ListenerId, ParseBalanceError, Running, Server, serve,
-};
-pub use settings::{Limits, Settings};
-pub use spheromak_driver::process::systemd_sockets;
-pub use spheromak_driver::{
-    Address, Backend, Interest, ParseBackendError, Poller, Ready, Socket, SocketOptions, Trigger,
-    poller,
-};
-pub use stats::{LoopStats, Stats};
-pub use timers::TimerId;
-pub use topics::Lag;
-pub use watch::{Channel, ChannelId, Datagram, DatagramHandler, Udp, UdpId, signal};
+pub use spheromak_core::*;
+#[cfg(feature = "http")]
+pub use spheromak_http::http;
+#[cfg(feature = "websocket")]
+pub use spheromak_http::websocket;
+// This module takes the place of the core's `backplane`, all of which it re-exports.
+#[cfg(feature = "backplane")]
+pub use spheromak_resp::backplane;
+#[cfg(feature = "resp")]
+pub use spheromak_resp::resp;

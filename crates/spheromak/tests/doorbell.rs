@@ -2,7 +2,7 @@
 //!
 //! The doorbell is the real one. The queue and the sleep around it follow the event loop's turn.
 
-#[path = "../src/group/doorbell.rs"]
+#[path = "../../core/src/group/doorbell.rs"]
 mod doorbell;
 
 mod sync {

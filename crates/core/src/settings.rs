@@ -1,0 +1,115 @@
+//! What a loop can be told before it starts.
+
+use std::num::NonZero;
+use std::thread;
+use std::time::Duration;
+
+use crate::Backend;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// How loops run. A [`Server`](crate::Server) has a method for each.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How a loop waits for I/O.
+    pub backend: Backend,
+    /// The most threads that run offloaded jobs; at least one. They start when there is work.
+    /// The default is one a core, and at least four.
+    pub workers: usize,
+    /// How long a loop keeps polling after its last event before it sleeps. This trades CPU for
+    /// latency. The default is zero.
+    pub busy_poll: Duration,
+    /// On Linux, TCP output of at least this many bytes in one piece is sent from where it lies, and
+    /// kept until the kernel is done with it. Loopback copies anyway. By default all is copied.
+    pub zero_copy_bytes: Option<usize>,
+    /// A warning is logged, with the connection and its handler's type, while a loop has been kept
+    /// from its wait for this long. The default is 250 ms.
+    pub stall_warning: Option<Duration>,
+    /// The bounds on memory and time.
+    pub limits: Limits,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            backend: Backend::Auto,
+            workers: cores().max(4),
+            busy_poll: Duration::ZERO,
+            zero_copy_bytes: None,
+            stall_warning: Some(Duration::from_millis(250)),
+            limits: Limits::default(),
+        }
+    }
+}
+
+pub(crate) fn cores() -> usize {
+    static CORES: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+    *CORES.get_or_init(|| thread::available_parallelism().map_or(1, NonZero::get))
+}
+
+/// The bounds on memory and time. Change some with `Limits { idle_timeout, ..Limits::default() }`.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// With more output queued than this, a connection is full, and its own writes pause its input
+    /// until half of that is left. Default: 256 KiB.
+    pub high_water_bytes: usize,
+    /// How much a full connection still takes from other connections, threads and topics.
+    /// Default: 8 MiB.
+    pub backlog_bytes: usize,
+    /// Stands in for the high-water mark in pausing input on outbound connections, and where the
+    /// codec [reads ahead](crate::codec::Codec::READS_AHEAD). A peer that then neither reads for two
+    /// seconds nor has stopped sending is closed. Default: 256 MiB.
+    pub read_ahead_bytes: usize,
+    /// With more output than this queued on a loop, no connection of it reads ahead. Default: 1 GiB.
+    pub loop_read_ahead_bytes: usize,
+    /// The most input that a connection keeps for a codec that wants more. Default: 1 GiB; the
+    /// codecs that come with spheromak have far lower limits of their own.
+    pub input_bytes: usize,
+    /// With this many jobs and tickets unanswered, a connection's input pauses. Default: 256.
+    pub replies: usize,
+    /// With this many jobs in the pool, a connection that adds one pauses until it is done.
+    /// Default: 16,384.
+    pub jobs: usize,
+    /// The most closures that wait for a loop. Default: 65,536.
+    pub tasks: usize,
+    /// The most accepted connections, over all loops. Further clients are closed at once.
+    /// Default: no limit but that on descriptors.
+    pub connections: Option<usize>,
+    /// Closes a connection on which nothing has moved either way for this long, and at most an
+    /// eighth longer. Default: none.
+    pub idle_timeout: Option<Duration>,
+    /// Closes a connection whose peer has taken none of its output for this long. Default: 60 s.
+    pub stall_timeout: Duration,
+    /// How long a closing connection, with its output delivered, waits for the peer's EOF. Default: 5 s.
+    pub linger_timeout: Duration,
+    /// Resets a [linked](crate::Connection::link) pair of which one side has finished sending, once
+    /// nothing has moved for this long, and at most a quarter longer. Default: 60 s.
+    pub half_closed_timeout: Duration,
+    /// How long a handshake, such as TLS's, may take. Default: 10 s.
+    pub handshake_timeout: Duration,
+    /// How long a graceful shutdown waits for connections and jobs. Default: 10 s.
+    pub drain_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            high_water_bytes: 256 * KIB,
+            backlog_bytes: 8 * MIB,
+            read_ahead_bytes: 256 * MIB,
+            loop_read_ahead_bytes: 1024 * MIB,
+            input_bytes: 1024 * MIB,
+            replies: 256,
+            jobs: 16_384,
+            tasks: 65_536,
+            connections: None,
+            idle_timeout: None,
+            stall_timeout: Duration::from_secs(60),
+            linger_timeout: Duration::from_secs(5),
+            half_closed_timeout: Duration::from_secs(60),
+            handshake_timeout: Duration::from_secs(10),
+            drain_timeout: Duration::from_secs(10),
+        }
+    }
+}

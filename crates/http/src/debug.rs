@@ -1,0 +1,30 @@
+//! `Debug` for the public types that hold closures or a connection's insides, so that users can derive it.
+
+use std::fmt;
+
+use crate::http::{Body, BodySender, Exchange, Hold, Http, Responder, Router};
+#[cfg(feature = "websocket")]
+use crate::websocket::{Client, Handshake};
+
+/// Implements `Debug` for a type by showing only its name.
+macro_rules! by_name {
+    ($name:ident $(<$($parameter:tt),+>)?) => {
+        impl $(<$($parameter),+>)? fmt::Debug for $name $(<$($parameter),+>)? {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    };
+}
+
+by_name!(Body<'a>);
+by_name!(BodySender);
+by_name!(Exchange<'a, 'b, S>);
+by_name!(Hold);
+by_name!(Http<S>);
+by_name!(Responder);
+by_name!(Router<S>);
+#[cfg(feature = "websocket")]
+by_name!(Client);
+#[cfg(feature = "websocket")]
+by_name!(Handshake<H>);

@@ -1,0 +1,182 @@
+//! Static files.
+
+mod conditions;
+mod resolve;
+
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use spheromak_core::Result;
+
+use self::conditions::{Selection, Validators};
+use super::{Exchange, Request, Response, Service, date};
+
+/// Up to here a copy costs less than a system call and a packet of the file's own.
+const MAX_COPIED: u64 = 16 * 1024;
+
+/// Serves the files below a directory, with content types, `index.html`, ranges and conditional
+/// requests.
+///
+/// It serves no file outside the directory, and none with a name on its path that starts with a
+/// dot. Symbolic links are followed as long as they keep to those two rules.
+///
+/// Files are opened on the calling thread. If they lie on a slow disk, call
+/// [`serve`](Self::serve) inside [`Response::offload`].
+///
+/// ```no_run
+/// use spheromak::Server;
+/// use spheromak::http::{Files, Http};
+///
+/// let files = Files::new("public")?;
+/// Server::new().listen("127.0.0.1:8080", move || Http::new(files.clone())).run()?;
+/// # spheromak::Result::<()>::Ok(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Files {
+    root: Arc<Path>,
+}
+
+impl Files {
+    /// The files below `directory`. It is an error if that cannot be read.
+    pub fn new(directory: impl AsRef<Path>) -> io::Result<Self> {
+        let directory = directory.as_ref();
+        let root =
+            directory.read_dir().and_then(|_| std::path::absolute(directory)).map_err(|error| {
+                let message = format!("cannot serve {}: {error}", directory.display());
+                io::Error::new(error.kind(), message)
+            })?;
+        Ok(Self { root: root.into() })
+    }
+
+    /// Answers with the file that the request's path names.
+    pub fn serve(&self, request: &Request<'_>) -> Result<Response<'static>> {
+        self.serve_path(request, Cow::from(percent_encoding::percent_decode_str(request.path())))
+    }
+
+    /// Answers with the file at `path` below the directory: for example a route's parameter.
+    /// `path` is not percent-encoded, and need not be trusted.
+    pub fn serve_path(
+        &self,
+        request: &Request<'_>,
+        path: impl AsRef<[u8]>,
+    ) -> Result<Response<'static>> {
+        if !matches!(request.method(), "GET" | "HEAD") {
+            return Ok(Response::plain(405).header("Allow", "GET, HEAD"));
+        }
+        self.find(request, path.as_ref()).or_else(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename => {
+                Ok(Response::plain(404))
+            }
+            ErrorKind::PermissionDenied => Ok(Response::plain(403)),
+            _ => Err(format!("cannot read {:?}: {error}", request.path()).into()),
+        })
+    }
+
+    fn find(&self, request: &Request<'_>, path: &[u8]) -> io::Result<Response<'static>> {
+        let mut names = path.split(|&byte| byte == b'/');
+        if path.contains(&0) || names.any(|name| name.starts_with(b".")) {
+            return Err(ErrorKind::NotFound.into());
+        }
+        let wants_index = path.last().is_none_or(|&last| last == b'/');
+        let path = Path::new(OsStr::from_bytes(path));
+        let index = wants_index.then(|| path.join("index.html"));
+        let path = index.as_deref().unwrap_or(path);
+        let file = resolve::open(&self.root, path)?;
+        let metadata = file.metadata()?;
+        if metadata.is_file() {
+            represent(request, file, &metadata, path)
+        } else if metadata.is_dir() && !wants_index {
+            Ok(redirect_to_directory(request))
+        } else {
+            Err(ErrorKind::NotFound.into())
+        }
+    }
+}
+
+impl<S> Service<S> for Files {
+    fn respond<'a>(
+        &'a mut self,
+        request: Request<'a>,
+        _: &mut Exchange<'_, '_, S>,
+    ) -> Result<Response<'a>> {
+        self.serve(&request)
+    }
+}
+
+/// Relative links in an index work only below a path that ends in a slash.
+fn redirect_to_directory(request: &Request<'_>) -> Response<'static> {
+    // To a browser, a second slash or a backslash at the start would name another host.
+    let path = request.path().trim_start_matches('/').replace('\\', "%5C");
+    let location = match request.query() {
+        Some(query) => format!("/{path}/?{query}"),
+        None => format!("/{path}/"),
+    };
+    Response::plain(301).header("Location", location)
+}
+
+fn represent(
+    request: &Request<'_>,
+    file: File,
+    metadata: &Metadata,
+    path: &Path,
+) -> io::Result<Response<'static>> {
+    let (validators, size) = (Validators::of(metadata), metadata.len());
+    let (response, range) = match validators.select(request, size) {
+        Selection::Whole => (Response::ok(), 0..size),
+        Selection::Part(range) => {
+            let sent = format!("bytes {}-{}/{size}", range.start, range.end - 1);
+            (Response::new(206).header("Content-Range", sent), range)
+        }
+        Selection::NotModified => return Ok(Response::new(304).header("ETag", validators.tag)),
+        Selection::PreconditionFailed => return Ok(Response::plain(412)),
+        Selection::Unsatisfiable => {
+            return Ok(Response::plain(416).header("Content-Range", format!("bytes */{size}")));
+        }
+    };
+    let response = response.typed(content_type(path)).lines(|out| {
+        let modified = date::text(validators.modified);
+        let parts: [&[u8]; 5] = [
+            b"Last-Modified: ",
+            &modified,
+            b"\r\nETag: ",
+            &validators.tag,
+            b"\r\nAccept-Ranges: bytes\r\n",
+        ];
+        parts.iter().for_each(|part| out.extend_from_slice(part));
+    });
+    attach(response, file, range)
+}
+
+fn attach(
+    response: Response<'static>,
+    file: File,
+    range: Range<u64>,
+) -> io::Result<Response<'static>> {
+    let length = range.end - range.start;
+    if length > MAX_COPIED {
+        return Ok(response.file(file, range));
+    }
+    let mut bytes = vec![0; length as usize];
+    file.read_exact_at(&mut bytes, range.start)?;
+    Ok(response.body(bytes))
+}
+
+/// Text is taken to be UTF-8, where the format has no way to say so itself or often omits to.
+fn content_type(path: &Path) -> &'static str {
+    match mime_guess::from_path(path).first_raw().unwrap_or("application/octet-stream") {
+        "text/html" => "text/html; charset=utf-8",
+        "text/plain" => "text/plain; charset=utf-8",
+        "text/css" => "text/css; charset=utf-8",
+        "text/csv" => "text/csv; charset=utf-8",
+        "text/markdown" => "text/markdown; charset=utf-8",
+        "text/javascript" | "application/javascript" => "text/javascript; charset=utf-8",
+        other => other,
+    }
+}

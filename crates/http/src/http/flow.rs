@@ -1,0 +1,276 @@
+//! The state of a connection's exchange, and the sending of responses.
+//!
+//! One request is served at a time: while a response is owed or streaming, input is held. So
+//! responses keep their order, and each request sees the effects of those before it.
+
+use bytes::Bytes;
+use spheromak_core::{Context, Error, Result};
+
+use super::later::Promise;
+use super::pipe::Received;
+use super::request::Terms;
+use super::response::{Content, Source};
+use super::upload::Upload;
+use super::wire::{self, Envelope, Framing};
+use super::{Http, Refusal, Response};
+
+/// An iterator of tiny or empty pieces would otherwise keep the loop to itself.
+const PIECES_PER_TURN: usize = 1024;
+/// Owned bodies from this size on are queued by reference.
+const SHARED_BYTES: usize = 16 * 1024;
+
+pub type Cx<'a, S> = Context<'a, Http<S>, S>;
+pub type Switch<S> = Box<dyn FnOnce(&mut Cx<S>) + Send>;
+
+struct Download {
+    source: Source,
+    envelope: Envelope,
+    /// A ticket is out, whose completion goes on with it.
+    is_waiting: bool,
+}
+
+#[derive(Default)]
+pub struct Flow {
+    pub upload: Option<Box<Upload>>,
+    download: Option<Box<Download>>,
+    /// The reasons why input waits.
+    holds: u32,
+    /// The request being served is a HEAD.
+    pub is_head: bool,
+    /// The connection closes when it is idle, so the next response is the last.
+    pub is_draining: bool,
+}
+
+impl Flow {
+    pub fn is_held(&self) -> bool {
+        self.holds > 0
+    }
+
+    pub fn hold<S>(&mut self, cx: &mut Cx<S>) {
+        self.holds += 1;
+        cx.pause();
+    }
+
+    pub fn release<S>(&mut self, cx: &mut Cx<S>) {
+        self.holds -= 1;
+        if self.holds == 0 {
+            cx.resume();
+        }
+    }
+
+    #[inline(always)]
+    pub fn envelope(
+        &self,
+        response: &Response<'_>,
+        length: Option<u64>,
+        terms: Terms,
+    ) -> Result<Envelope> {
+        let keep_alive = terms.keep_alive && !self.is_draining;
+        Envelope::new(response, length, Terms { keep_alive, ..terms })
+    }
+
+    /// After an error nothing has been written. The response is borrowed, since moving one that
+    /// has just been built stalls the processor.
+    #[inline(always)]
+    pub fn send<S: 'static>(
+        &mut self,
+        cx: &mut Cx<S>,
+        response: &mut Response<'_>,
+        terms: Terms,
+    ) -> Result<()> {
+        let body = match &response.content {
+            Content::Borrowed(bytes) => bytes,
+            Content::Owned(bytes) if bytes.len() < SHARED_BYTES => &bytes[..],
+            _ => return self.send_indirect(cx, response, terms),
+        };
+        let envelope = self.envelope(response, Some(body.len() as u64), terms)?;
+        envelope.write(cx, response, body);
+        response.recycle();
+        envelope.close_if_last(cx);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn send_indirect<S: 'static>(
+        &mut self,
+        cx: &mut Cx<S>,
+        response: &mut Response<'_>,
+        terms: Terms,
+    ) -> Result<()> {
+        let length = match &response.content {
+            Content::Borrowed(bytes) => Some(bytes.len() as u64),
+            Content::Owned(bytes) => Some(bytes.len() as u64),
+            Content::Shared(bytes) => Some(bytes.len() as u64),
+            Content::File(_, range) => Some(range.end.saturating_sub(range.start)),
+            _ => None,
+        };
+        let envelope = self.envelope(response, length, terms)?;
+        let content = std::mem::replace(&mut response.content, Content::Borrowed(&[]));
+        match content {
+            Content::Job(job) => {
+                let deliver = self.defer(cx, response, terms);
+                cx.offload(job, deliver);
+            }
+            Content::Promised(promise) => self.await_promise(cx, promise, response, terms),
+            Content::Switch(switch) => {
+                let switch = switch.downcast::<Switch<S>>();
+                let switch = switch.map_err(|_| "an upgrade was made for another server")?;
+                envelope.write(cx, response, &[]);
+                switch(cx);
+            }
+            body => {
+                envelope.write(cx, response, &[]);
+                response.recycle();
+                self.send_body(cx, body, envelope);
+            }
+        }
+        Ok(())
+    }
+
+    fn send_body<S: 'static>(&mut self, cx: &mut Cx<S>, body: Content<'_>, envelope: Envelope) {
+        match body {
+            _ if envelope.is_mute => {}
+            Content::Owned(bytes) => cx.write_shared(&bytes.into()),
+            Content::Shared(bytes) => cx.write_shared(&bytes),
+            Content::File(file, range) if !range.is_empty() => cx.send_file(file, range),
+            Content::Stream(source) => {
+                self.hold(cx);
+                self.download = Some(Box::new(Download { source, envelope, is_waiting: false }));
+                return self.pump(cx);
+            }
+            _ => {}
+        }
+        envelope.close_if_last(cx);
+    }
+
+    fn await_promise<S: 'static>(
+        &mut self,
+        cx: &mut Cx<S>,
+        promise: Promise,
+        placeholder: &mut Response<'_>,
+        terms: Terms,
+    ) {
+        let (deliver, ticket) = (self.defer(cx, placeholder, terms), cx.ticket());
+        promise.then(|outcome| ticket.complete(|http, cx| deliver(http, cx, outcome)));
+    }
+
+    /// Holds input, and returns the callback that sends the response when it comes.
+    fn defer<S: 'static>(
+        &mut self,
+        cx: &mut Cx<S>,
+        placeholder: &mut Response<'_>,
+        terms: Terms,
+    ) -> impl FnOnce(&mut Http<S>, &mut Cx<S>, Result<Response<'static>>) + Send + use<S> {
+        self.hold(cx);
+        let more_fields = placeholder.fields.take();
+        move |http, cx, outcome| {
+            let sent = outcome.and_then(|mut response| {
+                if let Some(fields) = more_fields {
+                    response.fields.get_or_insert_default().append(*fields);
+                }
+                http.flow.send(cx, &mut response, terms)
+            });
+            if let Err(error) = sent {
+                http.flow.fail(cx, error);
+            }
+            http.release(cx, Ok(()));
+        }
+    }
+
+    /// Writes a streamed body until the connection is full or the source has nothing.
+    pub fn pump<S: 'static>(&mut self, cx: &mut Cx<S>) {
+        let Some(download) = self.download.as_mut().filter(|download| !download.is_waiting) else {
+            return;
+        };
+        let envelope = download.envelope;
+        match download.advance(cx) {
+            Ok(false) => return,
+            Ok(true) => envelope.close_if_last(cx),
+            Err(error) => {
+                let error = logged(cx, error);
+                cut_short(cx, envelope, error)
+            }
+        }
+        self.download = None;
+        self.release(cx);
+    }
+
+    #[cold]
+    pub fn abort<S>(&mut self, cx: &mut Cx<S>, error: Error) {
+        let error = logged(cx, error);
+        cx.close_with(error);
+        cx.abort();
+    }
+
+    /// Ends the connection over an error, and tells the client if no response has begun.
+    #[cold]
+    pub fn fail<S>(&mut self, cx: &mut Cx<S>, error: Error) {
+        let (status, reason, error) = match error.downcast_ref::<Refusal>() {
+            Some(refusal) => (refusal.status, refusal.reason, error),
+            None => (500, wire::reason_phrase(500), logged(cx, error)),
+        };
+        if let Some(envelope) = self.upload.take().and_then(|upload| upload.begun_response()) {
+            return cut_short(cx, envelope, error);
+        }
+        let (is_head, now) = (self.is_head, cx.turn_started());
+        cx.write_with(|out| wire::write_failure(status, reason, is_head, now, out));
+        cx.close_with(error);
+    }
+}
+
+impl Download {
+    /// Returns whether the body has ended.
+    fn advance<S: 'static>(&mut self, cx: &mut Cx<S>) -> Result<bool> {
+        for _ in 0..PIECES_PER_TURN {
+            if cx.is_full() {
+                return Ok(false);
+            }
+            let piece = match &mut self.source {
+                Source::Iterator(pieces) => pieces.next().transpose()?,
+                Source::Pipe(pipe) => match pipe.receive(|| waker(cx)) {
+                    Received::Bytes(bytes) => Some(Bytes::from(bytes)),
+                    Received::Finished => None,
+                    Received::Abandoned => Err("a BodySender was dropped before its finish")?,
+                    Received::Pending => {
+                        self.is_waiting = true;
+                        return Ok(false);
+                    }
+                },
+            };
+            let Some(piece) = piece else {
+                return cx.write_with(|out| self.envelope.write_end(out)).map(|()| true);
+            };
+            cx.write_with(|out| self.envelope.write_piece(&piece, out))?;
+        }
+        self.is_waiting = true;
+        waker(cx)();
+        Ok(false)
+    }
+}
+
+/// A ticket rather than a timer, because a half-close and a drain wait for tickets.
+fn waker<S: 'static>(cx: &mut Cx<S>) -> impl FnOnce() + Send + use<S> {
+    let ticket = cx.ticket();
+    || {
+        ticket.complete(|http, cx| {
+            if let Some(download) = &mut http.flow.download {
+                download.is_waiting = false;
+            }
+            http.pump(cx);
+        })
+    }
+}
+
+/// Ends a begun response so that the client cannot take it for complete.
+fn cut_short<S>(cx: &mut Cx<S>, envelope: Envelope, error: Error) {
+    cx.close_with(error);
+    if envelope.framing == Framing::UntilClose {
+        cx.abort();
+    }
+}
+
+fn logged<S>(cx: &mut Cx<S>, error: Error) -> Error {
+    let (id, text) = (cx.id(), error.to_string());
+    cx.log(log::Level::Error, format_args!("a request on connection {id} failed: {text:?}"));
+    error
+}

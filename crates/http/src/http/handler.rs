@@ -1,0 +1,154 @@
+//! The [`Handler`] that speaks HTTP for a [`Service`].
+
+use std::time::{Duration, Instant};
+
+use spheromak_core::{Handler, Result};
+
+use super::flow::{Cx, Flow};
+use super::service::FnService;
+use super::{Exchange, Limits, Parser, Part, Refusal, Request, Response, Service};
+
+/// One HTTP connection. Have a listener's factory make one for each client.
+///
+/// ```
+/// use spheromak::Server;
+/// use spheromak::http::{Http, Response};
+///
+/// let hello = || Http::from_fn(|request, _| Ok(Response::ok().text(request.path())));
+/// let server = Server::new().listen("127.0.0.1:0", hello).start()?;
+/// # std::io::Result::Ok(())
+/// ```
+pub struct Http<S = ()> {
+    /// Boxed, so that an [`Exchange`] need not name the service's type, which a closure could not.
+    service: Box<dyn Service<S>>,
+    pub(super) flow: Flow,
+    pub(super) limits: Limits,
+    last_active: Option<Instant>,
+}
+
+impl<S: 'static> Http<S> {
+    /// A connection that `service` answers.
+    pub fn new(service: impl Service<S>) -> Self {
+        Self {
+            service: Box::new(service),
+            flow: Flow::default(),
+            limits: Limits::default(),
+            last_active: None,
+        }
+    }
+
+    /// A connection that a closure answers, as [`Service::respond`] would.
+    pub fn from_fn(
+        respond: impl for<'a> FnMut(Request<'a>, &mut Exchange<S>) -> Result<Response<'a>>
+        + Send
+        + 'static,
+    ) -> Self {
+        Self::new(FnService(respond))
+    }
+
+    /// Replaces the default limits.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    #[inline]
+    pub(super) fn split<'a, 'b>(
+        &'a mut self,
+        cx: &'a mut Cx<'b, S>,
+    ) -> (&'a mut dyn Service<S>, Exchange<'a, 'b, S>) {
+        (&mut *self.service, Exchange { cx, flow: &mut self.flow })
+    }
+
+    #[inline(always)]
+    pub(super) fn respond(&mut self, cx: &mut Cx<S>, request: Request<'_>) -> Result<()> {
+        let flow = &mut self.flow;
+        match self.service.respond(request, &mut Exchange { cx, flow }) {
+            Ok(ref mut response) => flow.send(cx, response, request.terms),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Ends one reason why input waits.
+    pub(super) fn release(&mut self, cx: &mut Cx<S>, outcome: Result<()>) {
+        self.flow.release(cx);
+        self.last_active = Some(cx.turn_started());
+        match outcome {
+            // The response is queued behind the job, and cannot be taken back.
+            Err(error) if self.flow.upload.is_none() => self.flow.abort(cx, error),
+            outcome => {
+                if let Err(error) = outcome.and_then(|()| self.settle_upload(cx)) {
+                    self.flow.fail(cx, error);
+                }
+            }
+        }
+    }
+
+    pub(super) fn pump(&mut self, cx: &mut Cx<S>) {
+        self.last_active = Some(cx.turn_started());
+        self.flow.pump(cx);
+    }
+
+    /// One timer serves many requests: it looks back when it is due, rather than being moved by each.
+    fn watch_idleness(&mut self, cx: &mut Cx<S>) {
+        let is_busy = self.flow.is_held() || self.flow.upload.is_some() || cx.queued_bytes() > 0;
+        let idle = match self.last_active {
+            Some(since) if !is_busy => cx.now().saturating_duration_since(since),
+            _ => Duration::ZERO,
+        };
+        match self.limits.keep_alive_timeout.saturating_sub(idle) {
+            Duration::ZERO if !idle.is_zero() => self.on_shutdown(cx),
+            left => _ = cx.after(left.max(Duration::from_millis(1)), Self::watch_idleness),
+        }
+    }
+}
+
+impl<S: 'static> Handler<S> for Http<S> {
+    type Codec = Parser;
+
+    fn codec(&self) -> Parser {
+        Parser::new(&self.limits)
+    }
+
+    fn on_open(&mut self, cx: &mut Cx<S>) {
+        self.watch_idleness(cx);
+        self.last_active = Some(cx.turn_started());
+    }
+
+    #[inline(always)]
+    fn on_message(&mut self, cx: &mut Cx<S>, part: Part<'_>) -> Result<()> {
+        self.last_active = Some(cx.turn_started());
+        if let Part::Whole(request) | Part::Head(request) = &part {
+            self.flow.is_head = request.terms.is_head;
+        }
+        let result = match part {
+            Part::Whole(request) if request.body.is_empty() => self.respond(cx, request),
+            Part::Whole(request) => self.begin_upload(cx, request, Some(request.body)),
+            Part::Head(request) => self.begin_upload(cx, request, None),
+            Part::Body { data, last } => self.continue_upload(cx, data, last),
+            Part::Refused(refusal) => {
+                self.flow.is_head &= self.flow.upload.is_some();
+                Err(refusal.into())
+            }
+        };
+        if let Err(error) = result {
+            self.flow.fail(cx, error);
+        }
+        Ok(())
+    }
+
+    fn on_drain(&mut self, cx: &mut Cx<S>) {
+        self.pump(cx);
+    }
+
+    fn on_eof(&mut self, cx: &mut Cx<S>) {
+        match self.flow.upload {
+            Some(_) => self.flow.fail(cx, Refusal::CUT_SHORT.into()),
+            None => cx.close(),
+        }
+    }
+
+    fn on_shutdown(&mut self, cx: &mut Cx<S>) {
+        self.flow.is_draining = true;
+        cx.close_when_idle();
+    }
+}

@@ -1,0 +1,300 @@
+//! Cuts a stream of bytes into requests and pieces of their bodies.
+
+use std::time::{Duration, Instant};
+
+use spheromak_core::CloseReason;
+use spheromak_core::codec::{Codec, Decoded};
+
+use super::scanner::Stop;
+use super::{Limits, Refusal, Request, head, syntax, wire};
+
+/// Blank lines before a request count as progress, so there must be an end to them.
+const MAX_BLANK_BYTES: u16 = 256;
+const MAX_CHUNK_LINE: usize = 4096;
+
+/// What [`Parser`] finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part<'a> {
+    /// A request with all of its body, if it has one.
+    Whole(Request<'a>),
+    /// A request whose body follows.
+    Head(Request<'a>),
+    /// A piece of the body, without the chunked framing.
+    Body {
+        /// The bytes. Only the last piece can be empty.
+        data: &'a [u8],
+        /// Whether the request ends here.
+        last: bool,
+    },
+    /// A request that cannot be served. The rest of the stream is skipped.
+    ///
+    /// It is not an error of the codec, since only the handler knows whether a response has begun.
+    Refused(Refusal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Expecting {
+    Head { blank_bytes: u16 },
+    Body { left: u64 },
+    ChunkSize,
+    Chunk { left: u64 },
+    ChunkEnd,
+    Trailer { room: usize },
+    Nothing,
+}
+
+const NEXT_REQUEST: Expecting = Expecting::Head { blank_bytes: 0 };
+
+/// What was found, other than a head.
+enum Found {
+    Nothing,
+    Framing(usize),
+    /// The data starts the input.
+    Body {
+        length: usize,
+        last: bool,
+        used: usize,
+    },
+}
+
+type Step = Result<Found, Refusal>;
+
+/// The [`Codec`] for HTTP/1.1 requests. It never copies or allocates.
+///
+/// Lines of the head may end in LF alone. Those of a chunked body may not, because proxies
+/// disagree on what that would mean. Trailers are checked and dropped.
+///
+/// ```
+/// use spheromak::codec::{Codec, Decoded};
+/// use spheromak::http::{Parser, Part};
+///
+/// let mut input = *b"GET /a?b HTTP/1.1\r\nHost: example.com\r\n\r\n";
+/// let mut parser = Parser::default();
+/// let Decoded::Frame(Part::Whole(request), _) = parser.decode(&mut input)? else { panic!() };
+/// assert_eq!((request.path(), request.host()), ("/a", Some("example.com")));
+/// # spheromak::Result::<()>::Ok(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Parser {
+    expecting: Expecting,
+    /// How much of the input is known not to hold the end of the head or the line.
+    searched: usize,
+    max_head: usize,
+    request_timeout: Duration,
+}
+
+impl Default for Parser {
+    fn default() -> Self {
+        Self::new(&Limits::default())
+    }
+}
+
+impl Parser {
+    /// A parser that keeps to the limits on a head's size and a request's time.
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            expecting: NEXT_REQUEST,
+            searched: 0,
+            max_head: limits.max_head,
+            request_timeout: limits.request_timeout,
+        }
+    }
+
+    /// Takes a request's head, and its body too if that is all here.
+    #[inline(always)]
+    fn request<'a>(
+        &mut self,
+        mut request: Request<'a>,
+        end: usize,
+        input: &'a [u8],
+    ) -> Decoded<Part<'a>> {
+        self.searched = 0;
+        self.expecting = match request.length {
+            Some(length) if length <= (input.len() - end) as u64 => {
+                request.body = &input[end..][..length as usize];
+                self.expecting = NEXT_REQUEST;
+                return Decoded::Frame(Part::Whole(request), end + request.body.len());
+            }
+            Some(left) => Expecting::Body { left },
+            None => Expecting::ChunkSize,
+        };
+        Decoded::Frame(Part::Head(request), end)
+    }
+
+    /// A head is parsed when it begins and when it ends, however many reads lie between.
+    #[inline(always)]
+    fn may_hold_head(&self, input: &[u8]) -> bool {
+        matches!(self.expecting, Expecting::Head { .. })
+            && !matches!(input, [b'\r' | b'\n', ..])
+            && (self.searched == 0 || input.len() >= self.max_head || self.finds_blank_line(input))
+    }
+
+    fn unfinished_head(&mut self, input: &[u8]) -> Step {
+        self.searched = input.len();
+        (input.len() < self.max_head).then_some(Found::Nothing).ok_or(Refusal::HEAD_TOO_LARGE)
+    }
+
+    fn finds_blank_line(&self, input: &[u8]) -> bool {
+        let fresh = &input[self.searched.saturating_sub(2)..];
+        memchr::memchr_iter(b'\n', fresh)
+            .any(|end| matches!(fresh[end + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
+    }
+
+    #[cold]
+    fn blank_line(&mut self, input: &[u8], so_far: u16) -> Step {
+        let length = match input {
+            [b'\r'] => return Ok(Found::Nothing),
+            [b'\n', ..] if so_far < MAX_BLANK_BYTES => 1,
+            [b'\r', b'\n', ..] if so_far < MAX_BLANK_BYTES => 2,
+            _ => return Err(Refusal::malformed("the request line is missing")),
+        };
+        let blank_bytes = so_far + length;
+        self.expecting = Expecting::Head { blank_bytes };
+        Ok(Found::Framing(length.into()))
+    }
+
+    #[inline(never)]
+    fn step(&mut self, input: &[u8]) -> Step {
+        match &mut self.expecting {
+            Expecting::Body { left } | Expecting::Chunk { left } => {
+                let length = (*left).min(input.len() as u64) as usize;
+                *left -= length as u64;
+                self.expecting = match self.expecting {
+                    Expecting::Body { left: 0 } => NEXT_REQUEST,
+                    Expecting::Chunk { left: 0 } => Expecting::ChunkEnd,
+                    unfinished => unfinished,
+                };
+                let last = self.expecting == NEXT_REQUEST;
+                Ok(Found::Body { length, last, used: length })
+            }
+            Expecting::ChunkSize => self.chunk_size(input),
+            Expecting::ChunkEnd => match input {
+                [b'\r'] => Ok(Found::Nothing),
+                [b'\r', b'\n', ..] => {
+                    self.expecting = Expecting::ChunkSize;
+                    Ok(Found::Framing(2))
+                }
+                _ => Err(Refusal::malformed("a chunk does not end where it should")),
+            },
+            &mut Expecting::Trailer { room } => self.trailer(input, room),
+            &mut Expecting::Head { blank_bytes } => match input {
+                [b'\r' | b'\n', ..] => self.blank_line(input, blank_bytes),
+                _ => self.unfinished_head(input),
+            },
+            Expecting::Nothing => Ok(Found::Framing(input.len())),
+        }
+    }
+
+    fn chunk_size(&mut self, input: &[u8]) -> Step {
+        const MALFORMED: Refusal = Refusal::malformed("a chunk's size is malformed");
+        let Some(line) = self.line(input, MAX_CHUNK_LINE, MALFORMED)? else {
+            return Ok(Found::Nothing);
+        };
+        let size = line.split(|&byte| byte == b';').next().unwrap_or(line);
+        self.expecting = match syntax::number(size.trim_ascii_end(), 16) {
+            None | Some(u64::MAX) => return Err(MALFORMED),
+            Some(0) => Expecting::Trailer { room: self.max_head },
+            Some(left) => Expecting::Chunk { left },
+        };
+        Ok(Found::Framing(line.len() + 2))
+    }
+
+    fn trailer(&mut self, input: &[u8], room: usize) -> Step {
+        let Some(line) = self.line(input, room, Refusal::HEAD_TOO_LARGE)? else {
+            return Ok(Found::Nothing);
+        };
+        let used = line.len() + 2;
+        if line.is_empty() {
+            self.expecting = NEXT_REQUEST;
+            return Ok(Found::Body { length: 0, last: true, used });
+        }
+        if !memchr::memchr(b':', line).is_some_and(|colon| syntax::is_token(&line[..colon])) {
+            return Err(Refusal::malformed("a trailer is malformed"));
+        }
+        self.expecting = Expecting::Trailer { room: room - used };
+        Ok(Found::Framing(used))
+    }
+
+    /// A line of the chunked framing, without its CRLF, which counts toward `limit`.
+    fn line<'a>(
+        &mut self,
+        input: &'a [u8],
+        limit: usize,
+        too_long: Refusal,
+    ) -> Result<Option<&'a [u8]>, Refusal> {
+        let allowed = &input[..input.len().min(limit)];
+        let Some(found) = memchr::memchr(b'\n', &allowed[self.searched..]) else {
+            self.searched = allowed.len();
+            return (allowed.len() < limit).then_some(None).ok_or(too_long);
+        };
+        let end = std::mem::take(&mut self.searched) + found;
+        match input[..end].strip_suffix(b"\r") {
+            Some(line) if syntax::is_field_value(line) => Ok(Some(line)),
+            _ => Err(Refusal::malformed(
+                "a line of a chunked body must end in CRLF and hold no control character",
+            )),
+        }
+    }
+
+    #[cold]
+    fn fault_at_end(&self, input: &[u8]) -> &'static Refusal {
+        match head::parse(input) {
+            Err(Stop::Refused(refusal)) if !self.is_mid_message() => refusal,
+            _ => &Refusal::CUT_SHORT,
+        }
+    }
+
+    #[inline(always)]
+    fn refuse<'a>(&mut self, refusal: Refusal, input: &[u8]) -> Decoded<Part<'a>> {
+        self.expecting = Expecting::Nothing;
+        self.searched = 0;
+        Decoded::Frame(Part::Refused(refusal), input.len())
+    }
+}
+
+impl Codec for Parser {
+    type Frame<'a> = Part<'a>;
+
+    #[inline(always)]
+    fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> spheromak_core::Result<Decoded<Part<'a>>> {
+        let input = &*input;
+        if self.may_hold_head(input) {
+            match head::parse(&input[..input.len().min(self.max_head)]) {
+                Ok((request, end)) => return Ok(self.request(request, end, input)),
+                Err(Stop::Refused(refusal)) => return Ok(self.refuse(*refusal, input)),
+                Err(Stop::Incomplete) => {}
+            }
+        }
+        Ok(match self.step(input) {
+            Ok(Found::Nothing) => Decoded::Incomplete,
+            Ok(Found::Framing(used)) => Decoded::Skip(used),
+            Ok(Found::Body { length, last, used }) => {
+                Decoded::Frame(Part::Body { data: &input[..length], last }, used)
+            }
+            Err(refusal) => self.refuse(refusal, input),
+        })
+    }
+
+    #[inline(always)]
+    fn decode_last<'a>(
+        &'a mut self,
+        input: &'a mut [u8],
+    ) -> spheromak_core::Result<Decoded<Part<'a>>> {
+        Ok(self.refuse(*self.fault_at_end(input), input))
+    }
+
+    fn farewell(&mut self, reason: &CloseReason, out: &mut Vec<u8>) {
+        // Within a body a response may have begun, which another would corrupt.
+        if matches!(reason, CloseReason::TimedOut) && !self.is_mid_message() {
+            wire::write_failure(408, "the request took too long", false, Instant::now(), out);
+        }
+    }
+
+    fn is_mid_message(&self) -> bool {
+        !matches!(self.expecting, Expecting::Head { .. } | Expecting::Nothing)
+    }
+
+    fn patience(&self) -> Option<Duration> {
+        Some(self.request_timeout)
+    }
+}

@@ -1,0 +1,127 @@
+//! A bounded pipe from any thread into a response's body.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::{io, mem};
+
+use spheromak_core::SendError;
+
+const CAPACITY: usize = 256 * 1024;
+
+#[derive(Default)]
+struct Pipe {
+    state: Mutex<State>,
+    emptied: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    bytes: Vec<u8>,
+    finished: bool,
+    sender_gone: bool,
+    receiver_gone: bool,
+    wake: Option<Box<dyn FnOnce() + Send>>,
+}
+
+impl Pipe {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn wake_receiver(mut state: MutexGuard<'_, State>) {
+    let wake = state.wake.take();
+    drop(state);
+    if let Some(wake) = wake {
+        wake();
+    }
+}
+
+/// The writing end of a streamed body, from [`Response::pipe`](super::Response::pipe).
+///
+/// Use [`try_send`](Self::try_send) on a loop or in an async task. On a thread of your own use
+/// [`io::Write`], which blocks while the client is behind. End the body with
+/// [`finish`](Self::finish): if the sender is only dropped, the client sees a response cut short.
+pub struct BodySender(Arc<Pipe>);
+
+pub struct BodyReceiver(Arc<Pipe>);
+
+pub fn pair() -> (BodySender, BodyReceiver) {
+    let pipe = Arc::default();
+    (BodySender(Arc::clone(&pipe)), BodyReceiver(pipe))
+}
+
+impl BodySender {
+    /// Adds `bytes` to the body, unless 256 KiB are waiting already or the client has left.
+    pub fn try_send(&self, bytes: impl AsRef<[u8]>) -> Result<(), SendError> {
+        let mut state = self.0.lock();
+        if state.receiver_gone {
+            return Err(SendError::Gone);
+        }
+        if state.bytes.len() >= CAPACITY {
+            return Err(SendError::Full);
+        }
+        state.bytes.extend_from_slice(bytes.as_ref());
+        wake_receiver(state);
+        Ok(())
+    }
+
+    /// Ends the body.
+    pub fn finish(self) {
+        self.0.lock().finished = true;
+    }
+}
+
+impl io::Write for BodySender {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let is_full = |state: &mut State| state.bytes.len() >= CAPACITY;
+        drop(self.0.emptied.wait_while(self.0.lock(), is_full));
+        let length = bytes.len().min(CAPACITY);
+        self.try_send(&bytes[..length])
+            .map_err(|error| io::Error::new(io::ErrorKind::BrokenPipe, error))?;
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for BodySender {
+    fn drop(&mut self) {
+        let mut state = self.0.lock();
+        state.sender_gone = true;
+        wake_receiver(state);
+    }
+}
+
+pub enum Received {
+    Bytes(Vec<u8>),
+    Finished,
+    Abandoned,
+    /// Nothing yet; the waker will be called.
+    Pending,
+}
+
+impl BodyReceiver {
+    pub fn receive<W: FnOnce() + Send + 'static>(&self, waker: impl FnOnce() -> W) -> Received {
+        let mut state = self.0.lock();
+        if !state.bytes.is_empty() {
+            self.0.emptied.notify_one();
+            Received::Bytes(mem::take(&mut state.bytes))
+        } else if state.finished {
+            Received::Finished
+        } else if state.sender_gone {
+            Received::Abandoned
+        } else {
+            state.wake = Some(Box::new(waker()));
+            Received::Pending
+        }
+    }
+}
+
+impl Drop for BodyReceiver {
+    fn drop(&mut self) {
+        *self.0.lock() = State { receiver_gone: true, ..State::default() };
+        self.0.emptied.notify_one();
+    }
+}

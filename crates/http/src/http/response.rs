@@ -1,0 +1,215 @@
+//! A response, as a value.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
+use std::{fmt, mem};
+
+use bytes::Bytes;
+use spheromak_core::{Error, Result};
+
+use super::fields::Fields;
+use super::later::{self, Promise, Responder};
+use super::pipe::{self, BodyReceiver, BodySender};
+
+/// Bytes for a response's body: made from `&str`, `&[u8]`, `String`, `Vec<u8>` or `Bytes`.
+///
+/// Borrowed bytes are copied straight into the connection's output. Large owned ones are queued by
+/// reference.
+pub struct Body<'a>(Content<'a>);
+
+pub(super) type Job = Box<dyn FnOnce() -> Result<Response<'static>> + Send>;
+
+pub(super) enum Content<'a> {
+    Borrowed(&'a [u8]),
+    Owned(Vec<u8>),
+    Shared(Bytes),
+    File(Arc<File>, Range<u64>),
+    Stream(Source),
+    Job(Job),
+    Promised(Promise),
+    /// The change of handler that follows a 101. Its type depends on the loop's state.
+    Switch(Box<dyn Any + Send>),
+}
+
+/// Where the pieces of a streamed body come from.
+pub(super) enum Source {
+    Iterator(Box<dyn Iterator<Item = Result<Bytes>> + Send>),
+    Pipe(BodyReceiver),
+}
+
+macro_rules! body_from {
+    ($($value:ident: $type:ty => $content:expr,)*) => {$(
+        impl<'a> From<$type> for Body<'a> {
+            #[inline]
+            fn from($value: $type) -> Self {
+                Self($content)
+            }
+        }
+    )*};
+}
+
+body_from! {
+    bytes: &'a [u8] => Content::Borrowed(bytes),
+    text: &'a str => Content::Borrowed(text.as_bytes()),
+    bytes: Vec<u8> => Content::Owned(bytes),
+    text: String => Content::Owned(text.into_bytes()),
+    bytes: Bytes => Content::Shared(bytes),
+    text: Cow<'a, str> => match text {
+        Cow::Borrowed(text) => Self::from(text).0,
+        Cow::Owned(text) => Self::from(text).0,
+    },
+}
+
+/// The answer to a request. It may borrow from the request.
+///
+/// The server adds `Date` and the framing headers, and leaves the body out where HTTP wants none.
+///
+/// ```
+/// use spheromak::http::Response;
+///
+/// let hello = Response::ok().text("Hello");
+/// let created = Response::new(201).header("Location", "/users/7").json(r#"{"id":7}"#);
+/// ```
+#[must_use]
+pub struct Response<'a> {
+    pub(super) status: u16,
+    pub(super) content_type: Option<&'static str>,
+    pub(super) fields: Option<Box<Fields>>,
+    pub(super) content: Content<'a>,
+}
+
+impl<'a> Response<'a> {
+    /// A response with no body yet. A status outside 200 to 599 is an error, and the client gets 500.
+    #[inline]
+    pub fn new(status: u16) -> Self {
+        Self { status, content_type: None, fields: None, content: Content::Borrowed(&[]) }
+    }
+
+    /// `200 OK`, with no body yet.
+    #[inline]
+    pub fn ok() -> Self {
+        Self::new(200)
+    }
+
+    /// A response whose body is the status's name, such as `Not Found`.
+    pub fn plain(status: u16) -> Self {
+        Self::new(status).text(super::wire::reason_phrase(status))
+    }
+
+    /// The response that `job` makes on the worker pool. Headers set on this one are added to it.
+    ///
+    /// The connection's next request waits until then. Other connections do not.
+    pub fn offload(job: impl FnOnce() -> Result<Response<'static>> + Send + 'static) -> Self {
+        Self::ok().with(Content::Job(Box::new(job)))
+    }
+
+    /// Like [`offload`](Self::offload), but the response comes through the [`Responder`], from any
+    /// thread, async task or other connection.
+    pub fn later() -> (Self, Responder) {
+        let (responder, promise) = later::pair();
+        (Self::ok().with(Content::Promised(promise)), responder)
+    }
+
+    /// Adds a header.
+    ///
+    /// A name that is not a token, or a value with a line break or another control character, is
+    /// an error: the client gets 500 instead of this response.
+    ///
+    /// Framing stays with the server. `Transfer-Encoding` is ignored, `Connection: close` closes
+    /// after this response, and `Content-Length` counts only where the server cannot know it: for
+    /// a streamed body, which must then match, and for a reply to HEAD that has no body.
+    pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
+        let fields = self.fields.get_or_insert_with(Fields::recycled);
+        fields.add(name, value.as_ref());
+        self
+    }
+
+    /// Sets the body, and no content type.
+    #[inline]
+    pub fn body(self, body: impl Into<Body<'a>>) -> Self {
+        self.with(body.into().0)
+    }
+
+    /// Sets a body of `text/plain`.
+    #[inline]
+    pub fn text(self, body: impl Into<Body<'a>>) -> Self {
+        self.typed("text/plain; charset=utf-8").body(body)
+    }
+
+    /// Sets a body of `text/html`. It is not escaped.
+    #[inline]
+    pub fn html(self, body: impl Into<Body<'a>>) -> Self {
+        self.typed("text/html; charset=utf-8").body(body)
+    }
+
+    /// Sets a body of `application/json`.
+    #[inline]
+    pub fn json(self, body: impl Into<Body<'a>>) -> Self {
+        self.typed("application/json").body(body)
+    }
+
+    /// Sets the body to `range` of `file`, which the kernel sends without a copy where it can.
+    pub fn file(self, file: impl Into<Arc<File>>, range: Range<u64>) -> Self {
+        self.with(Content::File(file.into(), range))
+    }
+
+    /// Streams the body from an iterator, which is advanced on the loop as fast as the client
+    /// reads, and must not block. After an error the client sees a response that was cut short.
+    pub fn stream<B: Into<Bytes>, E: Into<Error>>(
+        self,
+        pieces: impl Iterator<Item = Result<B, E>> + Send + 'static,
+    ) -> Self {
+        let pieces = pieces.map(|piece| piece.map(Into::into).map_err(Into::into));
+        self.with(Content::Stream(Source::Iterator(Box::new(pieces))))
+    }
+
+    /// Streams the body from whoever holds the [`BodySender`], on any thread.
+    pub fn pipe(self) -> (Self, BodySender) {
+        let (sender, receiver) = pipe::pair();
+        (self.with(Content::Stream(Source::Pipe(receiver))), sender)
+    }
+
+    /// The status. That of an offloaded or later response is not known yet, and reads as 200.
+    pub fn status(&self) -> u16 {
+        self.status
+    }
+
+    #[inline(always)]
+    pub(super) fn with(mut self, content: Content<'a>) -> Self {
+        match mem::replace(&mut self.content, content) {
+            // Without a call to drop it, a response is built in registers.
+            unset @ Content::Borrowed(_) => mem::forget(unset),
+            replaced => drop(replaced),
+        }
+        self
+    }
+
+    /// Lets `write` append whole header lines, which are not checked.
+    pub(super) fn lines(mut self, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        write(&mut self.fields.get_or_insert_with(Fields::recycled).lines);
+        self
+    }
+
+    /// Keeps its headers' buffer for the next response.
+    #[inline]
+    pub(super) fn recycle(&mut self) {
+        if let Some(fields) = self.fields.take() {
+            fields.recycle();
+        }
+    }
+
+    #[inline]
+    pub(super) fn typed(mut self, content_type: &'static str) -> Self {
+        self.content_type = Some(content_type);
+        self
+    }
+}
+
+impl fmt::Debug for Response<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Response").field("status", &self.status).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,243 @@
+//! Routing by path and method.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use spheromak_core::Result;
+
+use super::{Exchange, Request, Response, Service};
+
+/// A function that answers a routed request. Every closure of this shape is one.
+pub trait Route<S>:
+    for<'a> Fn(Routed<'a>, &mut Exchange<'_, '_, S>) -> Result<Response<'a>> + Send + Sync + 'static
+{
+}
+
+impl<S, F> Route<S> for F where
+    F: for<'a> Fn(Routed<'a>, &mut Exchange<'_, '_, S>) -> Result<Response<'a>>
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+/// A [`Request`] with the parameters that its route matched.
+#[derive(Debug)]
+pub struct Routed<'a> {
+    request: Request<'a>,
+    params: Option<matchit::Params<'a, 'a>>,
+}
+
+impl<'a> Routed<'a> {
+    /// The percent-decoded value of `{name}` or `{*name}` in the route.
+    pub fn param(&self, name: &str) -> Option<Cow<'a, str>> {
+        let value = self.params.as_ref()?.get(name)?;
+        Some(percent_encoding::percent_decode_str(value).decode_utf8_lossy())
+    }
+}
+
+impl<'a> Deref for Routed<'a> {
+    type Target = Request<'a>;
+
+    fn deref(&self) -> &Request<'a> {
+        &self.request
+    }
+}
+
+/// `None` stands for all methods.
+type Method = Option<&'static str>;
+
+/// The routes of one path pattern.
+struct Resource<S> {
+    pattern: String,
+    routes: Vec<(Method, Box<dyn Route<S>>)>,
+}
+
+impl<S> Resource<S> {
+    #[inline]
+    fn route(&self, method: Option<&str>) -> Option<&dyn Route<S>> {
+        let (_, route) = self.routes.iter().find(|(known, _)| *known == method)?;
+        Some(route.as_ref())
+    }
+
+    #[inline(always)]
+    fn respond<'a>(&self, request: Routed<'a>, cx: &mut Exchange<S>) -> Result<Response<'a>> {
+        let route = self
+            .route(Some(request.method()))
+            .or_else(|| self.route(Some("GET")).filter(|_| request.terms.is_head))
+            .or_else(|| self.route(None));
+        match route {
+            Some(route) => route(request, cx),
+            None => Ok(self.not_allowed()),
+        }
+    }
+
+    #[cold]
+    fn not_allowed(&self) -> Response<'static> {
+        let mut methods: Vec<_> = self.routes.iter().filter_map(|route| route.0).collect();
+        if methods.contains(&"GET") && !methods.contains(&"HEAD") {
+            methods.push("HEAD");
+        }
+        Response::plain(405).header("Allow", methods.join(", "))
+    }
+}
+
+struct Table<S> {
+    patterns: matchit::Router<usize>,
+    /// The resources whose pattern has no parameter, in [`path_order`]. Searching these first
+    /// spares most requests the tree's set-up.
+    literals: Vec<usize>,
+    resources: Vec<Resource<S>>,
+    fallback: Option<Box<dyn Route<S>>>,
+}
+
+impl<S> Table<S> {
+    #[inline(always)]
+    fn find_literal(&self, path: &str) -> Result<usize, usize> {
+        self.literals.binary_search_by(|&index| path_order(&self.resources[index].pattern, path))
+    }
+
+    #[inline(never)]
+    fn match_pattern<'a>(
+        &'a self,
+        request: Request<'a>,
+        cx: &mut Exchange<S>,
+    ) -> Result<Response<'a>> {
+        match (self.patterns.at(request.path()), &self.fallback) {
+            (Ok(found), _) => self.resources[*found.value]
+                .respond(Routed { request, params: Some(found.params) }, cx),
+            (Err(_), Some(fallback)) => fallback(Routed { request, params: None }, cx),
+            (Err(_), None) => Ok(Response::plain(404)),
+        }
+    }
+}
+
+/// By length first, which settles most comparisons without a look at the bytes.
+#[inline(always)]
+fn path_order(left: &str, right: &str) -> Ordering {
+    left.len().cmp(&right.len()).then_with(|| left.bytes().cmp(right.bytes()))
+}
+
+/// A [`Service`] that chooses a function by path and method. Clones share the routes.
+///
+/// Patterns are those of [`matchit`]: `/users/{id}`, `/files/{*path}`. An unknown path gets 404,
+/// and a known path with another method 405. HEAD falls back on GET.
+///
+/// ```
+/// use spheromak::http::{Response, Router};
+///
+/// let router: Router = Router::new()
+///     .get("/", |_, _| Ok(Response::ok().html("<h1>Home</h1>")))
+///     .get("/users/{name}", |request, _| {
+///         Ok(Response::ok().text(request.param("name").unwrap_or_default()))
+///     });
+/// ```
+///
+/// # Panics
+///
+/// Adding a route panics if its pattern is malformed or clashes with another, and once the router
+/// has a clone.
+#[must_use]
+pub struct Router<S = ()>(Arc<Table<S>>);
+
+impl<S> Router<S> {
+    /// A router with no routes.
+    pub fn new() -> Self {
+        Self(Arc::new(Table {
+            patterns: matchit::Router::new(),
+            literals: Vec::new(),
+            resources: Vec::new(),
+            fallback: None,
+        }))
+    }
+
+    /// Routes GET and HEAD.
+    #[track_caller]
+    pub fn get(self, pattern: &str, route: impl Route<S>) -> Self {
+        self.on("GET", pattern, route)
+    }
+
+    /// Routes POST.
+    #[track_caller]
+    pub fn post(self, pattern: &str, route: impl Route<S>) -> Self {
+        self.on("POST", pattern, route)
+    }
+
+    /// Routes `method`, such as `PUT`.
+    #[track_caller]
+    pub fn on(self, method: &'static str, pattern: &str, route: impl Route<S>) -> Self {
+        self.add(Some(method), pattern, Box::new(route))
+    }
+
+    /// Routes every method that has no route of its own at `pattern`.
+    #[track_caller]
+    pub fn any(self, pattern: &str, route: impl Route<S>) -> Self {
+        self.add(None, pattern, Box::new(route))
+    }
+
+    /// Answers in place of the 404 when no pattern matches.
+    #[track_caller]
+    pub fn fallback(mut self, route: impl Route<S>) -> Self {
+        self.table().fallback = Some(Box::new(route));
+        self
+    }
+
+    #[track_caller]
+    fn table(&mut self) -> &mut Table<S> {
+        Arc::get_mut(&mut self.0).expect("add all routes before cloning the router")
+    }
+
+    #[track_caller]
+    fn add(mut self, method: Method, pattern: &str, route: Box<dyn Route<S>>) -> Self {
+        let table = self.table();
+        let mut resources = table.resources.iter_mut();
+        if let Some(resource) = resources.find(|known| known.pattern == pattern) {
+            let is_new = resource.route(method).is_none();
+            assert!(is_new, "{pattern} has two routes for one method");
+            resource.routes.push((method, route));
+        } else if let Err(error) = table.patterns.insert(pattern, table.resources.len()) {
+            panic!("cannot route {pattern}: {error}");
+        } else {
+            if let Err(place) = table.find_literal(pattern)
+                && !pattern.contains(['{', '}'])
+            {
+                table.literals.insert(place, table.resources.len());
+            }
+            table
+                .resources
+                .push(Resource { pattern: pattern.to_owned(), routes: vec![(method, route)] });
+        }
+        self
+    }
+}
+
+impl<S> Default for Router<S> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S> Clone for Router<S> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<S: 'static> Service<S> for Router<S> {
+    #[inline]
+    fn respond<'a>(
+        &'a mut self,
+        request: Request<'a>,
+        cx: &mut Exchange<'_, '_, S>,
+    ) -> Result<Response<'a>> {
+        let table = &*self.0;
+        match table.find_literal(request.path()) {
+            Ok(place) => {
+                table.resources[table.literals[place]].respond(Routed { request, params: None }, cx)
+            }
+            Err(_) => table.match_pattern(request, cx),
+        }
+    }
+}

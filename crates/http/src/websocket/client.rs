@@ -1,0 +1,262 @@
+//! The client's side of the opening handshake (RFC 6455, section 4.1).
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use ::http::{HeaderName, HeaderValue, Uri};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use spheromak_core::codec::{self, Codec, Decoded};
+#[cfg(feature = "tls")]
+use spheromak_core::tls::ClientTls;
+use spheromak_core::{CloseReason, Context, Handler, LoopContext, Result, Target, TimerId};
+
+use super::upgrade::accept_key;
+use super::{Config, WebSocket, extension, heartbeat};
+
+const LONGEST_HEAD: usize = 64 * 1024;
+const MOST_HEADERS: usize = 128;
+
+/// A WebSocket URL, and what to ask of its server.
+///
+/// ```
+/// # use spheromak::{Context, Handler, LoopContext, Result};
+/// use spheromak::websocket::{Client, Config, WebSocket};
+///
+/// fn follow(cx: &mut LoopContext, ticker: impl Handler<Codec = WebSocket>) -> Result<()> {
+///     let client = Client::new("ws://localhost:8080/prices", Config::new())?;
+///     cx.connect(client.target(), client.handshake(ticker));
+///     Ok(())
+/// }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Client {
+    target: Target,
+    /// The URL begins with `wss://`.
+    #[cfg_attr(not(feature = "tls"), expect(dead_code, reason = "without TLS it is never set"))]
+    is_secure: bool,
+    /// The request, but for its key and its blank line.
+    head: String,
+    config: Config,
+    timeout: Duration,
+}
+
+impl Client {
+    /// A client for a `ws://` URL or, with the `tls` feature, a `wss://` one. TLS verifies the
+    /// server against the system's roots.
+    pub fn new(url: &str, config: Config) -> Result<Self> {
+        #[cfg(feature = "tls")]
+        let secure = |target: Target| Ok(target.tls(ClientTls::new()?));
+        #[cfg(not(feature = "tls"))]
+        let secure = |_| Err("a wss:// URL needs spheromak's `tls` feature".into());
+        Self::build(url, config, secure)
+    }
+
+    /// Like [`new`](Self::new), with the TLS settings for a `wss://` URL. A `ws://` URL is an
+    /// error, since it would be plain text.
+    #[cfg(feature = "tls")]
+    pub fn with_tls(url: &str, config: Config, tls: ClientTls) -> Result<Self> {
+        let client = Self::build(url, config, |target| Ok(target.tls(tls)))?;
+        if !client.is_secure {
+            let advice = "write wss:// for TLS, or use Client::new for plain text";
+            return Err(format!("TLS settings were given for a ws:// URL; {advice}").into());
+        }
+        Ok(client)
+    }
+
+    fn build(
+        url: &str,
+        config: Config,
+        secure: impl FnOnce(Target) -> Result<Target>,
+    ) -> Result<Self> {
+        let uri: Uri = url.parse().map_err(|error| format!("not a WebSocket URL: {error}"))?;
+        let scheme = uri.scheme_str().unwrap_or_default().to_ascii_lowercase();
+        let (Some(authority), "ws" | "wss") = (uri.authority(), scheme.as_str()) else {
+            return Err("a WebSocket URL begins with ws:// or wss://".into());
+        };
+        let is_secure = scheme == "wss";
+        let port = match authority.as_str().strip_prefix(authority.host()) {
+            _ if authority.as_str().contains('@') => {
+                return Err("send credentials in a header, not in the URL".into());
+            }
+            Some("") if is_secure => 443,
+            Some("") => 80,
+            _ => authority.port_u16().ok_or("the URL's port is not from 0 to 65535")?,
+        };
+        let target = Target::new(format!("{}:{port}", authority.host()));
+        let target = if is_secure { secure(target)? } else { target };
+        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let head = format!(
+            "GET {}{query} HTTP/1.1\r\nHost: {authority}\r\nUpgrade: websocket\r\n\
+             Connection: Upgrade\r\nSec-WebSocket-Version: 13\r\n",
+            uri.path()
+        );
+        let (protocols, deflates) = (config.protocols.join(", "), config.deflates);
+        let mut client = Self { target, is_secure, head, config, timeout: Duration::from_secs(10) };
+        if !protocols.is_empty() {
+            client = client.header("Sec-WebSocket-Protocol", &protocols)?;
+        }
+        if deflates {
+            client = client.header("Sec-WebSocket-Extensions", extension::OFFER)?;
+        }
+        Ok(client)
+    }
+
+    /// Adds a header to the request, such as `Authorization`. A line break in it is an error.
+    pub fn header(mut self, name: &str, value: &str) -> Result<Self> {
+        if HeaderName::try_from(name).is_err() || HeaderValue::try_from(value).is_err() {
+            return Err(format!("the header {name:?} has a character that it may not have").into());
+        }
+        write!(self.head, "{name}: {value}\r\n")?;
+        Ok(self)
+    }
+
+    /// How long the server may take to answer, once connected. The default is 10 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Where the URL says to connect.
+    pub fn target(&self) -> Target {
+        self.target.clone()
+    }
+
+    /// The handler to connect with. It shakes hands, and then hands the connection to `handler`,
+    /// which gets either `on_open` or `on_connect_failed`. For a `wss://` URL it fails on a
+    /// connection without TLS, before it has sent anything.
+    ///
+    /// Send nothing to the connection before that `on_open`: it fails the handshake.
+    pub fn handshake<H>(&self, handler: H) -> Handshake<H> {
+        Handshake {
+            client: self.clone(),
+            key: BASE64_STANDARD.encode(rand::random::<[u8; 16]>()),
+            deadline: None,
+            on_protocol: |_, _| {},
+            handler,
+        }
+    }
+}
+
+/// A client's handler while it waits for the server to agree; see [`Client::handshake`].
+pub struct Handshake<H> {
+    client: Client,
+    key: String,
+    deadline: Option<TimerId>,
+    on_protocol: fn(&mut H, &str),
+    handler: H,
+}
+
+impl<H> Handshake<H> {
+    /// Tells the handler, before its `on_open`, which subprotocol the server chose, if it chose one.
+    pub fn on_protocol(self, on_protocol: fn(&mut H, &str)) -> Self {
+        Self { on_protocol, ..self }
+    }
+
+    /// Checks the server's answer. Returns the window to compress with, if it agreed to that.
+    fn confirm(&mut self, head: &[u8]) -> Result<Option<u8>> {
+        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut response = httparse::Response::new(&mut headers);
+        response
+            .parse(head)
+            .map_err(|error| format!("the server's answer is not HTTP: {error}"))?;
+        match response.code.unwrap_or_default() {
+            101 => {}
+            status => return Err(format!("the server refused with HTTP status {status}").into()),
+        }
+        let list = |name: &str| -> Vec<&str> {
+            let named = response.headers.iter().filter(|it| it.name.eq_ignore_ascii_case(name));
+            let values = named.map(|header| str::from_utf8(header.value).unwrap_or("?"));
+            let elements = values.flat_map(|value| value.split(',')).map(str::trim);
+            elements.filter(|element| !element.is_empty()).collect()
+        };
+        let has = |name, token: &str| list(name).iter().any(|it| it.eq_ignore_ascii_case(token));
+        if !has("upgrade", "websocket") || !has("connection", "upgrade") {
+            return Err("the server did not upgrade to WebSocket".into());
+        }
+        if list("sec-websocket-accept") != [accept_key(self.key.as_bytes())] {
+            return Err("the server's Sec-WebSocket-Accept does not match the key".into());
+        }
+        let config = &self.client.config;
+        let window_bits = match list("sec-websocket-extensions")[..] {
+            [] => None,
+            [answer] if config.deflates => {
+                Some(extension::confirm(answer).ok_or("the server's extension is not as offered")?)
+            }
+            _ => return Err("the server chose an extension that was not offered".into()),
+        };
+        match list("sec-websocket-protocol")[..] {
+            [] => {}
+            [chosen] if config.protocols.iter().any(|offered| offered == chosen) => {
+                (self.on_protocol)(&mut self.handler, chosen);
+            }
+            _ => return Err("the server chose a subprotocol that was not offered".into()),
+        }
+        Ok(window_bits)
+    }
+}
+
+impl<H: Handler<S, Codec = WebSocket>, S: 'static> Handler<S> for Handshake<H> {
+    type Codec = ResponseHead;
+
+    fn on_open(&mut self, cx: &mut Context<Self, S>) {
+        #[cfg(feature = "tls")]
+        if self.client.is_secure && cx.tls().is_none() {
+            let cause = "a wss:// URL needs a connection with TLS; connect to Client::target";
+            return heartbeat::give_up(cx, cause);
+        }
+        cx.write(format!("{}Sec-WebSocket-Key: {}\r\n\r\n", self.client.head, self.key));
+        self.deadline = Some(cx.after(self.client.timeout, |_, cx| {
+            heartbeat::give_up(cx, "the server did not answer the WebSocket handshake in time");
+        }));
+    }
+
+    fn on_message(&mut self, cx: &mut Context<Self, S>, head: &[u8]) -> Result<()> {
+        let window_bits = self.confirm(head)?;
+        if let Some(deadline) = self.deadline.take() {
+            cx.cancel(deadline);
+        }
+        let codec = WebSocket::new(&self.client.config, true, window_bits);
+        cx.switch_with(|me| (me.handler, codec));
+        Ok(())
+    }
+
+    fn on_eof(&mut self, cx: &mut Context<Self, S>) {
+        cx.close_with("the server closed without answering the WebSocket handshake");
+    }
+
+    fn on_close(&mut self, cx: &mut Context<Self, S>, reason: &CloseReason) {
+        self.handler.on_connect_failed(&mut cx.event_loop(), reason);
+    }
+
+    fn on_connect_failed(&mut self, cx: &mut LoopContext<S>, reason: &CloseReason) {
+        self.handler.on_connect_failed(cx, reason);
+    }
+}
+
+/// The bytes up to and including the first blank line.
+#[derive(Debug, Default)]
+pub struct ResponseHead {
+    searched: usize,
+}
+
+impl Codec for ResponseHead {
+    type Frame<'a> = &'a [u8];
+
+    fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<&'a [u8]>> {
+        let window = &input[..input.len().min(LONGEST_HEAD)];
+        let ends = memchr::memchr_iter(b'\n', &window[self.searched..]);
+        let mut heads = ends.map(|at| &window[..=self.searched + at]);
+        if let Some(head) = heads.find(|it| it.ends_with(b"\n\r\n") || it.ends_with(b"\n\n")) {
+            return Ok(Decoded::Frame(head, head.len()));
+        }
+        self.searched = window.len();
+        if self.searched == LONGEST_HEAD {
+            return Err(format!("the server's answer has a head over {LONGEST_HEAD} bytes").into());
+        }
+        Ok(Decoded::Incomplete)
+    }
+
+    fn encode(_: codec::Message<'_>, _: &mut Vec<u8>) -> Result<()> {
+        Err("a message was sent before the WebSocket handshake was done".into())
+    }
+}

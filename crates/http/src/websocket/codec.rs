@@ -1,0 +1,186 @@
+//! Messages out of frames.
+
+use std::time::Duration;
+
+use spheromak_core::codec::{Codec, Decoded};
+use spheromak_core::{CloseReason, Connection, Result};
+
+use super::assembly::{Assembly, drop_spares};
+use super::deflate::{Inflater, WIDE_BITS};
+use super::encode::Style;
+use super::frame::{self, BINARY, CLOSE, COMPRESSED, CONTINUATION, FIN, Header, PING, PONG, TEXT};
+use super::{Close, Config, Message, heartbeat};
+
+/// The codec of a WebSocket connection after its handshake. It yields whole [`Message`]s, and
+/// answers pings and close frames by itself.
+///
+/// The handshake makes it from its [`Config`], and does not ask the handler's `codec` method.
+#[derive(Debug)]
+pub struct WebSocket {
+    limit: usize,
+    heartbeat: Option<Duration>,
+    style: Style,
+    assembly: Option<Box<Assembly>>,
+    inflater: Option<Box<Inflater>>,
+    /// The code of the peer's close frame, which the answer repeats.
+    peer_code: Option<u16>,
+}
+
+impl Default for WebSocket {
+    fn default() -> Self {
+        Self::server(&Config::new())
+    }
+}
+
+impl WebSocket {
+    /// A server's codec, for a connection whose handshake was done by other means. If `config`
+    /// allows permessage-deflate, that counts as agreed.
+    pub fn server(config: &Config) -> Self {
+        Self::new(config, false, config.deflates.then_some(WIDE_BITS))
+    }
+
+    /// Like [`server`](Self::server), for a client.
+    pub fn client(config: &Config) -> Self {
+        Self::new(config, true, config.deflates.then_some(WIDE_BITS))
+    }
+
+    pub(super) fn new(config: &Config, is_client: bool, window_bits: Option<u8>) -> Self {
+        Self {
+            limit: config.message_limit,
+            heartbeat: config.heartbeat,
+            style: Style { is_client, is_binary: config.is_binary, window_bits },
+            assembly: None,
+            inflater: None,
+            peer_code: None,
+        }
+    }
+
+    /// The header of a message that can be lent straight from `input`.
+    #[inline(always)]
+    fn whole_message(&self, input: &[u8]) -> Option<Header> {
+        let header = Header::parse(input)?;
+        let is_whole = self.assembly.is_none()
+            && (header.first == FIN | TEXT || header.first == FIN | BINARY)
+            && header.mask.is_none() == self.style.is_client
+            && header.length <= self.limit.min(input.len() - header.size) as u64;
+        is_whole.then_some(header)
+    }
+
+    /// Everything but a whole, plain message.
+    #[inline(never)]
+    fn decode_piece(&mut self, input: &mut [u8]) -> Result<Decoded<Message<'_>>> {
+        if let Some(delivered) = self.assembly.take_if(|assembly| assembly.is_complete()) {
+            delivered.recycle();
+            return Ok(Decoded::Skip(1));
+        }
+        let mut used = 0;
+        if !self.assembly.as_ref().is_some_and(|assembly| assembly.is_mid_frame()) {
+            let Some(header) = Header::parse(input) else {
+                return Ok(Decoded::Incomplete);
+            };
+            self.check(&header).map_err(Close::protocol_error)?;
+            if header.opcode() >= CLOSE {
+                return Ok(self.decode_control(&header, input)?);
+            }
+            let assembly = self.assembly.get_or_insert_with(|| Assembly::begin(&header));
+            assembly.expect(&header, self.limit)?;
+            used = header.size;
+        }
+        let assembly = self.assembly.as_mut().expect("a frame has begun");
+        used += assembly.take(&mut input[used..], &mut self.inflater, self.limit)?;
+        if !assembly.is_complete() {
+            return Ok(Decoded::Skip(used));
+        }
+        // The last byte is left over to cause one more call, which gives the buffer back.
+        // Otherwise a connection that then went quiet would keep it.
+        Ok(Decoded::Frame(assembly.message()?, used - 1))
+    }
+
+    fn check(&self, header: &Header) -> Result<(), &'static str> {
+        let opcode = header.opcode();
+        let may_be_compressed = self.style.window_bits.is_some() && matches!(opcode, TEXT | BINARY);
+        let allowed_bits = if may_be_compressed { COMPRESSED } else { 0 };
+        if header.reserved_bits() & !allowed_bits != 0 {
+            return Err("a frame has a reserved bit set");
+        }
+        if header.mask.is_none() != self.style.is_client {
+            return Err("clients must mask their frames, and servers must not");
+        }
+        match opcode {
+            CONTINUATION if self.assembly.is_none() => Err("a fragment continues no message"),
+            TEXT | BINARY if self.assembly.is_some() => Err("a message began inside another"),
+            CONTINUATION | TEXT | BINARY => Ok(()),
+            CLOSE..=PONG if !header.is_final() => Err("a control frame is fragmented"),
+            CLOSE..=PONG if header.length > frame::SHORT as u64 => {
+                Err("a control frame is longer than 125 bytes")
+            }
+            CLOSE..=PONG => Ok(()),
+            _ => Err("a frame has a reserved opcode"),
+        }
+    }
+
+    fn decode_control<F>(
+        &mut self,
+        header: &Header,
+        input: &mut [u8],
+    ) -> Result<Decoded<F>, Close> {
+        let end = header.size + header.length as usize;
+        let Some(payload) = input.get_mut(header.size..end) else {
+            return Ok(Decoded::Incomplete);
+        };
+        frame::toggle_mask(payload, header.mask);
+        match header.opcode() {
+            PING => {
+                let mut pong = Vec::new();
+                self.style.write_control(PONG, payload, &mut pong);
+                Ok(Decoded::Reply(pong, end))
+            }
+            PONG => Ok(Decoded::Skip(end)),
+            _ => {
+                let close = Close::parse(payload)?;
+                self.assembly = None;
+                self.peer_code = Some(close.code());
+                match close.code() {
+                    Close::NORMAL | Close::GOING_AWAY => Ok(Decoded::End(end)),
+                    _ => Err(close),
+                }
+            }
+        }
+    }
+}
+
+impl Codec for WebSocket {
+    type Frame<'a> = Message<'a>;
+
+    #[inline(always)]
+    fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<Message<'a>>> {
+        let Some(header) = self.whole_message(input) else {
+            return self.decode_piece(input);
+        };
+        let end = header.size + header.length as usize;
+        let payload = &mut input[header.size..end];
+        frame::toggle_mask(payload, header.mask);
+        let message = Message::checked(header.opcode() == TEXT, payload)?;
+        Ok(Decoded::Frame(message, end))
+    }
+
+    fn attach(&mut self, connection: &mut Connection<'_>) {
+        connection.set_encoder(self.style.encoder());
+        connection.on_tidy(drop_spares);
+        if let Some(interval) = self.heartbeat {
+            heartbeat::start(connection, interval);
+        }
+    }
+
+    fn farewell(&mut self, reason: &CloseReason, out: &mut Vec<u8>) {
+        let close = match self.peer_code {
+            Some(code) => Close::new(code, ""),
+            None => Close::explaining(reason),
+        };
+        self.style.write_control(CLOSE, &close.payload(), out);
+    }
+
+    fn is_mid_message(&self) -> bool {
+        (self.assembly.as_ref()).is_some_and(|assembly| !assembly.is_complete())
+    }
+}

@@ -1,0 +1,85 @@
+//! Whole messages, as handlers get and send them.
+
+use spheromak_core::Connection;
+
+use super::encode::Style;
+use super::{Close, frame};
+
+/// A whole message: unmasked, put together and inflated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Message<'a> {
+    /// Text, checked to be UTF-8.
+    Text(&'a str),
+    /// Any bytes.
+    Binary(&'a [u8]),
+}
+
+impl<'a> Message<'a> {
+    /// The payload, of either kind.
+    #[inline]
+    pub fn as_bytes(self) -> &'a [u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Binary(bytes) => bytes,
+        }
+    }
+
+    /// The text. For a binary message the error, returned with `?`, closes with code 1003.
+    pub fn text(self) -> Result<&'a str, Close> {
+        match self {
+            Self::Text(text) => Ok(text),
+            Self::Binary(_) => Err(Close::new(Close::UNSUPPORTED, "only text is accepted")),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn checked(is_text: bool, payload: &'a [u8]) -> Result<Self, Close> {
+        if !is_text {
+            return Ok(Self::Binary(payload));
+        }
+        let text = simdutf8::basic::from_utf8(payload);
+        text.map(Self::Text).map_err(|_| Close::not_utf8())
+    }
+}
+
+/// Sends on a WebSocket connection with the kind of message stated. Plain
+/// [`send`](Connection::send) leaves the kind to [`Config::binary`](super::Config::binary).
+pub trait SendMessage {
+    /// Queues a text or a binary message.
+    fn send_message(&mut self, message: Message<'_>);
+}
+
+impl SendMessage for Connection<'_> {
+    #[inline]
+    fn send_message(&mut self, message: Message<'_>) {
+        let opcode = match message {
+            Message::Text(_) => frame::TEXT,
+            Message::Binary(_) => frame::BINARY,
+        };
+        if message.as_bytes().len() < UNCOPIED_BYTES {
+            self.send_as(opcode, message.as_bytes());
+        } else {
+            send_large(self, opcode, message.as_bytes());
+        }
+    }
+}
+
+const UNCOPIED_BYTES: usize = 8 * 1024;
+
+/// Where the payload goes out as it is, a write of its own can spare it the encoder's copy.
+#[inline(never)]
+fn send_large(connection: &mut Connection<'_>, opcode: u8, payload: &[u8]) {
+    let is_plain = |is_binary| {
+        std::ptr::fn_addr_eq(
+            connection.encoder(),
+            Style { is_binary, ..Style::default() }.encoder(),
+        )
+    };
+    if is_plain(false) || is_plain(true) {
+        connection
+            .write_with(|out| frame::write_header(frame::FIN | opcode, None, payload.len(), out));
+        connection.write(payload);
+    } else {
+        connection.send_as(opcode, payload);
+    }
+}
