@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use socket2::SockRef;
 
-use crate::{Address, Interest, Outgoing, Ready, SocketOptions, Stream, Trigger, socket};
+use crate::{Address, Interest, Outgoing, Ready, SocketOptions, Spliced, Stream, Trigger, socket};
 
 /// The most that one receive delivers.
 pub(crate) const RECEIVE_BYTES: usize = 120 * 1024;
@@ -63,10 +63,23 @@ pub trait Driver {
     /// Switches reading on or off. Bytes that were already on their way arrive after it is off.
     fn set_reading(&mut self, slot: u32, reading: bool);
 
-    /// Asks for [`Event::Readable`] in place of input, or no longer. A driver need not comply.
-    fn set_splicing(&mut self, slot: u32, splicing: bool) {
-        let _ = (slot, splicing);
-    }
+    /// Asks for [`Event::Readable`] in place of input, or no longer. A driver need not comply,
+    /// and bytes that were already on their way still arrive as input.
+    ///
+    /// The first request may make the driver open a pipe. It closes that when the last stream that
+    /// has asked is released.
+    fn set_splicing(&mut self, slot: u32, splicing: bool);
+
+    /// Moves what has arrived on one stream to another, in answer to an [`Event::Readable`]. Neither
+    /// may be in the course of its release, and `to` may have no batch out. An error is that of `from`.
+    ///
+    /// If it reads nothing, only an ordinary read tells why: it may be EOF or an urgent byte. So the
+    /// caller must then switch splicing off.
+    fn splice(&mut self, from: u32, to: u32) -> io::Result<Spliced>;
+
+    /// The size from which a read is cheaper spliced than copied. It is `usize::MAX` where the system
+    /// cannot splice.
+    fn least_splice_bytes(&self) -> usize;
 
     /// Sends a first part of a batch that is not empty. The batch comes back, advanced, either at
     /// once or as an [`Event::Sent`]. A slot has at most one batch out.
@@ -142,7 +155,7 @@ pub enum Wait {
 pub enum Event {
     /// A stream has input.
     Received(u32, Lent),
-    /// A stream has input or has ended, and the caller is to [splice](crate::Pipe) it. This repeats
+    /// A stream has input or has ended, and the caller is to [splice](Driver::splice) it. This repeats
     /// for as long as that holds.
     Readable(u32),
     /// A stream's input has ended, cleanly or not. No more follows.

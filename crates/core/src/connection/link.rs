@@ -3,15 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use spheromak_driver::Pipe;
-
 use super::{Connection, Flags};
 use crate::timers::nanos;
 use crate::{CloseReason, ConnId, Reactor, TimerId};
 
-/// From this size a read is cheaper spliced than copied.
-const SPLICE_BYTES: usize = 16 * 1024;
-/// After this many smaller ones in a row, it is back to copying.
+/// After this many splices in a row that were too small to pay, a link goes back to copying.
 const SMALL_SPLICES: u8 = 4;
 /// With any of these, input is not passed on.
 const WITHHELD: Flags =
@@ -59,9 +55,6 @@ struct Link {
 pub(crate) struct Links {
     /// By slot, and meaningful for the linked ones. Every message visits two, so they lie close together.
     ends: Vec<Link>,
-    pairs: usize,
-    /// Made for the first bulk transfer, and closed with the last pair. It is empty between uses.
-    pipe: Option<Pipe>,
 }
 
 impl Connection<'_> {
@@ -95,7 +88,6 @@ impl Connection<'_> {
             reactor.clear(end, Flags::PAUSED | Flags::EOF_TOLD);
             reactor.set(end, Flags::LINKED);
         }
-        reactor.connections.links.pairs += 1;
         Ok(())
     }
 }
@@ -116,8 +108,9 @@ impl Reactor {
     pub(super) fn relay(&mut self, slot: u32, input: &[u8]) {
         if let Some(partner) = self.link_of(slot).partner {
             self.pass_on(partner, input);
-            if input.len() >= SPLICE_BYTES && self.may_splice(slot, partner) {
-                self.start_splicing(slot);
+            if input.len() >= self.driver.least_splice_bytes() && self.may_splice(slot, partner) {
+                self.link_of(slot).small_splices = 0;
+                self.driver.set_splicing(slot, true);
             }
         }
     }
@@ -155,17 +148,6 @@ impl Reactor {
             && self.connections[to].queued() == 0
     }
 
-    fn start_splicing(&mut self, slot: u32) {
-        let pipe = &mut self.connections.links.pipe;
-        if pipe.is_none() && self.driver.socket(slot).is_some() {
-            *pipe = Pipe::new().ok();
-        }
-        if pipe.is_some() {
-            self.link_of(slot).small_splices = 0;
-            self.driver.set_splicing(slot, true);
-        }
-    }
-
     /// The driver has left input in the socket. Whatever is out of the ordinary, such as its end,
     /// goes back to the driver's own reads.
     pub(crate) fn readable(&mut self, slot: u32) {
@@ -174,8 +156,9 @@ impl Reactor {
         }
         let partner = self.link_of(slot).partner.filter(|&partner| self.may_splice(slot, partner));
         let count = partner.and_then(|partner| self.splice(slot, partner)).unwrap_or(0);
+        let is_small = count < self.driver.least_splice_bytes();
         let small = &mut self.link_of(slot).small_splices;
-        *small = if count < SPLICE_BYTES { small.saturating_add(1) } else { 0 };
+        *small = if is_small { small.saturating_add(1) } else { 0 };
         if count == 0 || *small >= SMALL_SPLICES {
             self.driver.set_splicing(slot, false);
         }
@@ -183,8 +166,7 @@ impl Reactor {
 
     /// Returns how much it has read.
     fn splice(&mut self, from: u32, to: u32) -> Option<usize> {
-        let pipe = self.connections.links.pipe.as_mut()?;
-        let spliced = pipe.splice(self.driver.socket(from)?, self.driver.socket(to)?);
+        let spliced = self.driver.splice(from, to);
         let spliced = spliced.map_err(|error| self.fail(from, error)).ok()?;
         let count = spliced.sent + spliced.rest.len();
         self.counters().received_bytes.add(count);
@@ -259,11 +241,6 @@ impl Reactor {
             self.link_of(end).partner = None;
             self.clear(end, Flags::HELD_LINK);
             self.touch(end);
-        }
-        let links = &mut self.connections.links;
-        links.pairs -= 1;
-        if links.pairs == 0 {
-            links.pipe = None;
         }
         self.stop_awaiting(partner);
         if self.has_ended_well(slot) {

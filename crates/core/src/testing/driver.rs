@@ -13,7 +13,8 @@ use std::time::Instant;
 
 use spheromak_driver::socket::VirtualStream;
 use spheromak_driver::{
-    Address, Driver, Event, Lent, Outgoing, Sent, SocketOptions, Stream, Trigger, Wait, Watch,
+    Address, Driver, Event, Lent, Outgoing, Sent, SocketOptions, Spliced, Stream, Trigger, Wait,
+    Watch,
 };
 
 use super::chance::Chance;
@@ -22,6 +23,8 @@ use super::scheduler::Scheduler;
 use super::slot::Slot;
 
 const ACCEPTS_PER_TURN: usize = 8;
+/// The seed picks one. With the small ones, even a test that sends a few bytes has them spliced.
+const LEAST_SPLICE_BYTES: [usize; 3] = [1, 16, 16 * 1024];
 
 /// Stands in for the eventfd: it stays rung until a wait takes it.
 #[derive(Default)]
@@ -44,6 +47,7 @@ pub(super) struct Sim {
     machine: Machine,
     scheduler: Weak<Scheduler>,
     chance: Chance,
+    least_splice_bytes: usize,
     /// Its number in the kernel.
     pub(super) number: usize,
     pub(super) bell: Arc<Bell>,
@@ -57,7 +61,19 @@ impl Sim {
     pub(super) fn new(machine: Machine, scheduler: Weak<Scheduler>, chance: Chance) -> Self {
         let number = machine.lock().add_driver();
         let (slots, listeners, events) = Default::default();
-        Self { machine, scheduler, chance, number, bell: Arc::default(), slots, listeners, events }
+        let least_splice_bytes =
+            LEAST_SPLICE_BYTES[(chance.seed() % LEAST_SPLICE_BYTES.len() as u64) as usize];
+        Self {
+            machine,
+            scheduler,
+            chance,
+            least_splice_bytes,
+            number,
+            bell: Arc::default(),
+            slots,
+            listeners,
+            events,
+        }
     }
 
     /// Has the next wait look at it.
@@ -216,6 +232,20 @@ impl Driver for Sim {
         self.mark(Token::Stream(slot));
     }
 
+    fn set_splicing(&mut self, slot: u32, splicing: bool) {
+        let (stream, chance) = self.slot(slot);
+        stream.set_splicing(splicing, chance);
+        self.mark(Token::Stream(slot));
+    }
+
+    fn splice(&mut self, from: u32, to: u32) -> io::Result<Spliced> {
+        self.slots[&from].splice(&self.slots[&to], &mut self.chance)
+    }
+
+    fn least_splice_bytes(&self) -> usize {
+        self.least_splice_bytes
+    }
+
     fn send(&mut self, slot: u32, batch: Box<Outgoing>) -> Option<Sent> {
         let (stream, chance) = self.slot(slot);
         let sent = stream.send(batch, chance);
@@ -280,4 +310,63 @@ impl VirtualStream for Unconnected {
     }
 
     fn reset(self: Box<Self>) {}
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// Relays 4 KiB from slot 0 to slot 1, and notes what the driver does on the way.
+    fn relay(seed: u64, seen: &mut BTreeSet<&'static str>) {
+        let (machine, mut chance) = (Machine::new(), Chance::new(seed));
+        let mut sim = Sim::new(machine.clone(), Weak::new(), chance.fork());
+        let (listener, address) = machine.bind(&Address::Unix("relay".into())).unwrap();
+        let [source, sink] = [0, 1].map(|slot| {
+            let peer = machine.connect(&address).unwrap();
+            sim.attach(slot, listener.accept().unwrap().into());
+            peer
+        });
+        seen.insert(if sim.least_splice_bytes() < 1024 { "small least" } else { "large least" });
+        let input: Vec<u8> = (0..251).cycle().take(4096).collect();
+        machine.lock().network.write(source.id, &input).unwrap();
+        sim.set_reading(0, true);
+        sim.set_splicing(0, true);
+
+        let (relay_end, mut relayed) = (sim.stream(1).unwrap().id, 0);
+        while relayed < input.len() {
+            machine.lock().network.carry(&mut chance);
+            sim.wait(Wait::Now).unwrap();
+            while let Some(event) = sim.next_event() {
+                let (what, sent, to_copy) = match event {
+                    Event::Received(0, bytes) => ("received", 0, bytes.to_vec()),
+                    Event::Readable(0) => match sim.splice(0, 1).unwrap() {
+                        Spliced { sent: 0, rest, .. } => ("nothing", 0, rest),
+                        Spliced { sent, rest, .. } if rest.is_empty() => ("whole", sent, rest),
+                        Spliced { sent, rest, .. } => ("short", sent, rest),
+                    },
+                    _ => panic!("an unexpected event"),
+                };
+                seen.insert(what);
+                relayed += sent + machine.lock().network.write(relay_end, &to_copy).unwrap();
+            }
+        }
+
+        let network = &mut machine.lock().network;
+        while network.is_busy() {
+            network.carry(&mut chance);
+        }
+        let mut output = vec![0; input.len()];
+        network.read(sink.id, &mut output).unwrap();
+        assert!(output == input, "seed {seed} lost bytes or their order");
+    }
+
+    #[test]
+    fn splicing_takes_each_liberty_and_keeps_the_bytes_in_order() {
+        let mut seen = BTreeSet::new();
+        (0..100).for_each(|seed| relay(seed, &mut seen));
+        let all = ["large least", "nothing", "received", "short", "small least", "whole"];
+        assert_eq!(seen, BTreeSet::from(all));
+    }
 }

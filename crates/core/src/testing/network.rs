@@ -101,6 +101,12 @@ impl Network {
         self.ends[&id].received.len()
     }
 
+    /// Whether a read would find bytes, the end or an error. Asking does not use the error up.
+    pub(super) fn has_input(&self, id: SocketId) -> bool {
+        let end = &self.ends[&id];
+        !end.received.is_empty() || end.has_eof || end.is_reset
+    }
+
     /// How many bytes a read can have; zero at the end. Input that came before a reset comes first.
     pub(super) fn readable(&mut self, id: SocketId) -> io::Result<usize> {
         let end = self.end(id);

@@ -3,13 +3,17 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 
-use spheromak_driver::{Address, Event, Outgoing, Sent};
+use spheromak_driver::{Address, Event, Outgoing, Sent, Spliced};
 
 use super::chance::Chance;
 use super::kernel::{Machine, Socket};
 
-/// The most receives in one turn, and after a pause.
+/// The most receives in one turn, after a pause, and after splicing is asked for.
 const BURST: usize = 3;
+/// One request to splice in this many is ignored, as by a driver that cannot make its pipe.
+const IGNORES_ONE_IN: usize = 8;
+/// One splice in this many reads nothing though there is input, as at an urgent byte.
+const BALKS_ONE_IN: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Slot {
@@ -19,6 +23,9 @@ pub(super) struct Slot {
     is_reading: bool,
     /// Receives that may still complete although reading is off.
     late_receives: usize,
+    is_splicing: bool,
+    /// Receives that may still complete although splicing is on.
+    receives_before_splicing: usize,
     has_ended: bool,
     sending: Option<Sending>,
     pub(super) is_releasing: bool,
@@ -35,6 +42,39 @@ impl Slot {
         if std::mem::replace(&mut self.is_reading, reading) && chance.delays() {
             self.late_receives = 1 + chance.below(BURST);
         }
+    }
+
+    pub(super) fn set_splicing(&mut self, splicing: bool, chance: &mut Chance) {
+        if splicing == self.is_splicing || (splicing && chance.one_in(IGNORES_ONE_IN)) {
+            return;
+        }
+        self.is_splicing = splicing;
+        self.receives_before_splicing =
+            if splicing && chance.delays() { 1 + chance.below(BURST) } else { 0 };
+    }
+
+    /// Reads a part of this stream's input, and writes a part of that to `to`.
+    pub(super) fn splice(&self, to: &Self, chance: &mut Chance) -> io::Result<Spliced> {
+        let (Some(source), Some(sink), true) =
+            (&self.socket, &to.socket, to.is_writable() && !self.is_releasing)
+        else {
+            panic!("a splice breaks the driver's contract");
+        };
+        if chance.one_in(BALKS_ONE_IN) {
+            return Ok(Spliced::default());
+        }
+        let mut input = match read(source, chance) {
+            Ok(input) if !input.is_empty() => input,
+            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+            _ => return Ok(Spliced::default()),
+        };
+        let offered = &input[..chance.part_of(input.len())];
+        let (sent, error) = match sink.machine.lock().network.write(sink.id, offered) {
+            Ok(sent) => (sent, None),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => (0, None),
+            Err(error) => (0, Some(error)),
+        };
+        Ok(Spliced { sent, rest: input.split_off(sent), error })
     }
 
     pub(super) fn send(&mut self, batch: Box<Outgoing>, chance: &mut Chance) -> Option<Sent> {
@@ -74,8 +114,7 @@ impl Slot {
         if sends_first {
             events.extend(self.transmit(chance).map(|sent| Event::Sent(slot, sent)));
         }
-        let has_more = (0..=chance.below(BURST))
-            .all(|_| self.receive(slot, chance).map(|event| events.push_back(event)).is_some());
+        let has_more = self.receive_burst(slot, chance, events);
         if !sends_first {
             events.extend(self.transmit(chance).map(|sent| Event::Sent(slot, sent)));
         }
@@ -90,18 +129,38 @@ impl Slot {
         })
     }
 
+    /// Returns whether more input may be waiting.
+    fn receive_burst(
+        &mut self,
+        slot: u32,
+        chance: &mut Chance,
+        events: &mut VecDeque<Event>,
+    ) -> bool {
+        for _ in 0..=chance.below(BURST) {
+            let Some(event) = self.receive(slot, chance) else {
+                return false;
+            };
+            let is_left_in_socket = matches!(event, Event::Readable(_));
+            events.push_back(event);
+            if is_left_in_socket {
+                break;
+            }
+        }
+        true
+    }
+
     fn receive(&mut self, slot: u32, chance: &mut Chance) -> Option<Event> {
         if self.has_ended || (!self.is_reading && self.late_receives == 0) {
             return None;
         }
         self.late_receives = self.late_receives.saturating_sub(1);
         let socket = self.socket.as_ref()?;
-        let network = &mut socket.machine.lock().network;
-        let read = network.readable(socket.id).and_then(|count| {
-            let mut input = vec![0; chance.part_of(count)];
-            network.read(socket.id, &mut input).map(|_| input)
-        });
-        match read {
+        if self.is_splicing && self.receives_before_splicing == 0 {
+            let has_input = socket.machine.lock().network.has_input(socket.id);
+            return has_input.then_some(Event::Readable(slot));
+        }
+        self.receives_before_splicing = self.receives_before_splicing.saturating_sub(1);
+        match read(socket, chance) {
             Ok(input) if !input.is_empty() => Some(Event::Received(slot, input.into())),
             Err(error) if error.kind() == ErrorKind::WouldBlock => None,
             end => {
@@ -128,6 +187,14 @@ impl Slot {
         }
         Some(sent)
     }
+}
+
+/// Takes a part of what has arrived. It is empty at the end of the stream.
+fn read(socket: &Socket, chance: &mut Chance) -> io::Result<Vec<u8>> {
+    let network = &mut socket.machine.lock().network;
+    let mut input = vec![0; chance.part_of(network.readable(socket.id)?)];
+    network.read(socket.id, &mut input)?;
+    Ok(input)
 }
 
 fn write(socket: &Socket, batch: &mut Outgoing, chance: &mut Chance) -> io::Result<usize> {

@@ -12,11 +12,12 @@ use std::time::Duration;
 
 use crate::driver::RECEIVE_BYTES;
 use crate::rota::Rota;
+use crate::splicer::{LEAST_SPLICE_BYTES, Splicer};
 use crate::wakeup::{Alarm, Bell};
 use crate::zero_copy::Loans;
 use crate::{
-    Address, Driver, Event, Interest, Lent, Outgoing, Poller, Ready, Sent, SocketOptions, Stream,
-    Trigger, Wait, Watch, socket,
+    Address, Driver, Event, Interest, Lent, Outgoing, Poller, Ready, Sent, SocketOptions, Spliced,
+    Stream, Trigger, Wait, Watch, socket,
 };
 use sources::Source;
 use streams::Slot;
@@ -46,6 +47,7 @@ pub(crate) struct Readiness {
     /// The least that is sent without a copy, and the slots that have done so.
     zero_copy_bytes: Option<usize>,
     loans: HashMap<u32, Loans>,
+    splicer: Splicer,
     bell: Arc<Bell>,
     alarm: Alarm,
 }
@@ -71,6 +73,7 @@ impl Readiness {
             buffer: Vec::with_capacity(RECEIVE_BYTES),
             zero_copy_bytes: None,
             loans: HashMap::new(),
+            splicer: Splicer::default(),
             bell,
             alarm,
         })
@@ -193,7 +196,17 @@ impl Driver for Readiness {
     }
 
     fn set_splicing(&mut self, slot: u32, splicing: bool) {
+        let splicing = splicing && self.socket(slot).is_some() && self.splicer.admit(slot);
         self.switch_splicing(slot, splicing);
+    }
+
+    fn splice(&mut self, from: u32, to: u32) -> io::Result<Spliced> {
+        self.splicer
+            .splice(self.streams[from as usize].socket(), self.streams[to as usize].socket())
+    }
+
+    fn least_splice_bytes(&self) -> usize {
+        LEAST_SPLICE_BYTES
     }
 
     fn send(&mut self, slot: u32, batch: Box<Outgoing>) -> Option<Sent> {

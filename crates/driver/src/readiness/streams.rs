@@ -224,6 +224,7 @@ impl Readiness {
     pub(super) fn release_stream(&mut self, slot: u32) {
         // Closing alone would leave it registered while a forked child shares the socket.
         _ = self.register_stream(slot, Interest::empty());
+        self.splicer.forget(slot);
         let stream = mem::take(&mut self.streams[slot as usize]);
         if let Some(batch) = stream.blocked {
             self.deferred.push_back(Event::Sent(slot, Sent { batch, result: Ok(0) }));

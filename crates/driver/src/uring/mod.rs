@@ -17,10 +17,11 @@ use std::task::Waker;
 use io_uring::{opcode, types::Fd};
 
 use crate::rota::Rota;
+use crate::splicer::{LEAST_SPLICE_BYTES, Splicer};
 use crate::wakeup::{Alarm, Bell};
 use crate::{
-    Address, Driver, Event, Lent, Outgoing, Sent, SocketOptions, Stream, Trigger, Wait, Watch,
-    socket,
+    Address, Driver, Event, Lent, Outgoing, Sent, SocketOptions, Spliced, Stream, Trigger, Wait,
+    Watch, socket,
 };
 use buffers::Buffers;
 use loans::Loans;
@@ -49,6 +50,7 @@ pub(crate) struct Uring {
     /// Reported after the completions.
     deferred: VecDeque<Event>,
     loans: Loans,
+    splicer: Splicer,
     bell: Arc<Bell>,
     alarm: Alarm,
 }
@@ -73,6 +75,7 @@ impl Uring {
             direct_sends: 0,
             deferred: VecDeque::new(),
             loans: Loans::default(),
+            splicer: Splicer::default(),
             bell,
             alarm,
         };
@@ -182,7 +185,17 @@ impl Driver for Uring {
     }
 
     fn set_splicing(&mut self, slot: u32, splicing: bool) {
+        let splicing = splicing && self.socket(slot).is_some() && self.splicer.admit(slot);
         self.switch_splicing(slot, splicing);
+    }
+
+    fn splice(&mut self, from: u32, to: u32) -> io::Result<Spliced> {
+        self.splicer
+            .splice(self.streams[from as usize].socket(), self.streams[to as usize].socket())
+    }
+
+    fn least_splice_bytes(&self) -> usize {
+        LEAST_SPLICE_BYTES
     }
 
     fn send(&mut self, slot: u32, batch: Box<Outgoing>) -> Option<Sent> {

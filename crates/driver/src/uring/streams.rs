@@ -212,6 +212,7 @@ impl Uring {
             && !stream.state.intersects(State::RECEIVE | State::SEND | State::WRITABLE)
             && let Slot { socket: Some(socket), state, .. } = mem::take(stream)
         {
+            self.splicer.forget(slot);
             let stream = Stream::from_parts(socket, state.contains(State::UNIX));
             self.deferred.push_back(Event::Released(slot, stream));
         }

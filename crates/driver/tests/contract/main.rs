@@ -2,5 +2,7 @@
 
 mod rig;
 mod sources;
+#[cfg(target_os = "linux")]
+mod splicing;
 mod streams;
 mod teardown;

@@ -132,25 +132,6 @@ fn a_waiting_batch_comes_back_with_the_error_of_a_peer_that_is_gone() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
-fn a_spliced_stream_reports_its_input_and_leaves_it_in_the_socket() {
-    on_each_backend(|mut rig| {
-        let (mut source, sink) = (rig.attach(0), rig.attach(1));
-        rig.driver.set_splicing(0, true);
-        rig.driver.set_reading(0, true);
-        source.write_all(b"spliced").unwrap();
-        rig.until(|rig| rig.slot(0).is_readable.then_some(()));
-        let (from, to) = (rig.driver.socket(0).unwrap(), rig.driver.socket(1).unwrap());
-        assert_eq!(spheromak_driver::Pipe::new().unwrap().splice(from, to).unwrap().sent, 7);
-        rig.driver.set_splicing(0, false);
-        source.write_all(b"read").unwrap();
-        drop((source, rig.release(1)));
-        rig.until(|rig| rig.slot(0).ended.take()).unwrap();
-        assert_eq!((&*read_all(sink), &*rig.slot(0).input), (&b"spliced"[..], &b"read"[..]));
-    });
-}
-
-#[test]
 fn a_connect_reports_success_or_refusal() {
     on_each_backend(|mut rig| {
         let listener = TcpListener::bind(loopback().ip().unwrap()).unwrap();

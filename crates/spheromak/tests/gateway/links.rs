@@ -60,6 +60,20 @@ fn large_and_small_messages_pass_both_ways_and_a_late_answer_follows_a_half_clos
 }
 
 #[test]
+fn the_descriptors_for_splicing_return_with_the_pair_that_has_spliced() {
+    rig::on_kernel(|rig| {
+        let Pair { server, mut left, mut right, .. } = pair(rig, Limits::default());
+        let before = rig::descriptors();
+        let ((mut source, one), (mut sink, other)) = (server.open(), server.open());
+        link(&server, one, other).unwrap();
+        carry(&mut source, &mut sink, MIB);
+        drop((source, sink));
+        rig.until("the pipe is closed", || rig::descriptors() == before);
+        carry(&mut left, &mut right, MIB);
+    });
+}
+
+#[test]
 fn what_follows_the_last_frame_in_the_same_read_goes_upstream() {
     everywhere(|rig| {
         let upstream = rig.serve(rig::echo()).address().clone();

@@ -1,4 +1,4 @@
-//! Links on the simulator, which cannot splice, and cuts and delays as loopback never does.
+//! Links on the simulator, which cuts and delays as loopback never does.
 
 use std::io::{ErrorKind, Read};
 use std::time::Duration;
