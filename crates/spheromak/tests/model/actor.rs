@@ -4,13 +4,13 @@ use std::marker::PhantomData;
 use std::panic::resume_unwind;
 
 use spheromak::codec::{Frame, Lines};
-use spheromak::{CloseReason, Context, Handler, Result};
+use spheromak::{CloseReason, Context, Handler, LoopContext, Result};
 
 use crate::dialect::{Dialect, NEWLINE, Records};
 use crate::ledger::{Ledger, Sender, Shared, check, trace};
 use crate::program::{Effect, Request};
 use crate::subscriptions;
-use crate::wire::{Scrambler, line};
+use crate::wire::line;
 
 pub type Cx<'a, D> = Context<'a, Actor<D>>;
 
@@ -77,6 +77,16 @@ impl<D: Dialect> Actor<D> {
         ledger
     }
 
+    /// The filters and the PROXY header stay with a connection through switches and moves.
+    fn check_transport(&self, cx: &Cx<D>, ledger: &mut Ledger) {
+        let (who, transport) = (self.who, ledger.transport);
+        check!(ledger, transport.is_shown_by(cx), "{who} shows other filters than it was given");
+        let has_header = transport.header.is_some() && !ledger.accounts[who].is_outbound;
+        let source = cx.proxy_header().and_then(|header| header.source());
+        let owner = source.and_then(|source| ledger.by_address.get(&source).copied());
+        check!(ledger, owner == has_header.then_some(who), "{who}'s header names {source:?}");
+    }
+
     fn run_duty(&mut self, cx: &mut Cx<D>, duty: usize, effect: Effect) {
         self.ledger.lock().keep(duty);
         self.apply(cx, effect);
@@ -127,9 +137,10 @@ impl<D: Dialect> Actor<D> {
         }
         cx.send(ledger.reply(self.who, bytes));
         let is_over_mark = cx.queued_bytes() > ledger.limits.high_water_bytes;
+        let is_filtered = ledger.transport.is_filtered();
         let account = &mut ledger.accounts[self.who];
         // What a filter has made and the socket has left over may count a message late.
-        let is_exact = !account.is_outbound && cx.filter::<Scrambler>().is_none();
+        let is_exact = !account.is_outbound && !is_filtered;
         account.is_over_mark |= is_over_mark && is_exact;
         account.awaits_drain |= cx.is_full();
     }
@@ -189,6 +200,7 @@ fn end<D: Dialect>(cx: &mut Cx<D>, ledger: &mut Ledger, who: usize, effect: Effe
         }
         Effect::HalfClose => {
             ledger.accounts[who].is_closing = true;
+            ledger.accounts[who].has_half_closed = true;
             cx.shutdown_write();
         }
         Effect::Abort => {
@@ -218,7 +230,11 @@ impl<D: Dialect> Handler for Actor<D> {
             self.who = client.copied().unwrap_or(self.who);
             let earlier = ledger.accounts[self.who].id.replace(cx.id());
             check!(ledger, earlier.is_none(), "{} opened twice", self.who);
+            let account = &mut ledger.accounts[self.who];
+            account.causes.remove("timed_out");
+            check!(ledger, !account.has_failed, "{} opened after it had failed", self.who);
         }
+        self.check_transport(cx, &mut ledger);
         drop(ledger);
         drop(self.enter(cx, &"open"));
     }
@@ -265,10 +281,16 @@ impl<D: Dialect> Handler for Actor<D> {
 
     fn on_eof(&mut self, cx: &mut Cx<D>) {
         let mut ledger = self.enter(cx, &"eof");
+        let is_filtered = ledger.transport.is_filtered();
         let account = &mut ledger.accounts[self.who];
         let is_due = account.is_disrupted || account.handled == account.requests.len();
-        account.will_close("peer_closed");
-        account.will_close("truncated");
+        // Only a filter can tell that a stream was cut short. A disruption may have lost the markers.
+        if !is_filtered || account.has_sent_markers {
+            account.will_close("peer_closed");
+        }
+        if is_filtered && (!account.has_sent_markers || account.is_disrupted) {
+            account.will_close("truncated");
+        }
         check!(ledger, is_due, "{} got its EOF before all its input", self.who);
         cx.close();
     }
@@ -278,6 +300,17 @@ impl<D: Dialect> Handler for Actor<D> {
         let destination = ledger.accounts[self.who].destination;
         check!(ledger, destination.is_some(), "{} moved unasked", self.who);
         ledger.accounts[self.who].arrived_at = Some(cx.loop_index());
+        self.check_transport(cx, &mut ledger);
+    }
+
+    fn on_connect_failed(&mut self, _: &mut LoopContext, reason: &CloseReason) {
+        let (who, ledger) = (self.who, &mut *self.ledger.lock());
+        trace!("    handler {who} fails to connect: {reason:?}");
+        let account = &mut ledger.accounts[who];
+        let is_first = account.id.is_none() && !account.has_failed;
+        let has_cause = account.is_disrupted || account.causes.contains(reason.label());
+        account.has_failed = true;
+        check!(ledger, is_first && has_cause, "{who} failed to connect: {reason:?}");
     }
 
     fn on_close(&mut self, cx: &mut Cx<D>, reason: &CloseReason) {

@@ -8,6 +8,7 @@ use spheromak::{ConnId, Limits, SendError};
 
 use crate::dialect::ending_after;
 use crate::program::{Burst, LONG_BYTES, LOSSY, Program, Request, TOPICS};
+use crate::transport::Transport;
 use crate::wire::line;
 
 pub static IS_TRACING: LazyLock<bool> =
@@ -38,9 +39,14 @@ pub struct Shared(Arc<Mutex<Ledger>>);
 
 impl Shared {
     pub fn new(program: &Program) -> Self {
-        let &Program { limits, buffer_bytes, avoids_overlapping_switches, .. } = program;
-        let ledger =
-            Ledger { limits, buffer_bytes, avoids_overlapping_switches, ..Ledger::default() };
+        let &Program { limits, buffer_bytes, transport, avoids_overlapping_switches, .. } = program;
+        let ledger = Ledger {
+            limits,
+            buffer_bytes,
+            transport,
+            avoids_overlapping_switches,
+            ..Ledger::default()
+        };
         Self(Arc::new(Mutex::new(ledger)))
     }
 
@@ -53,6 +59,7 @@ impl Shared {
 pub struct Ledger {
     pub limits: Limits,
     pub buffer_bytes: usize,
+    pub transport: Transport,
     /// See [`Program::avoids_overlapping_switches`](crate::program::Program).
     pub avoids_overlapping_switches: bool,
     pub accounts: Vec<Account>,
@@ -99,11 +106,16 @@ enum Route {
 pub struct Account {
     pub id: Option<ConnId>,
     pub is_outbound: bool,
+    /// It will never open: its connect has failed, or its handshake has timed out.
+    pub has_failed: bool,
+    /// Its client has ended its stream with the marker of every filter.
+    pub has_sent_markers: bool,
     pub closed: Option<&'static str>,
     /// The reasons that it has been given to close for.
     pub causes: BTreeSet<&'static str>,
     /// It may have stopped taking output.
     pub is_closing: bool,
+    pub has_half_closed: bool,
     /// Something happened after which its output need not all arrive.
     pub is_disrupted: bool,
 

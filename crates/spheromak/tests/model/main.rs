@@ -6,6 +6,8 @@ mod actor;
 mod cases;
 mod client;
 mod dialect;
+mod far_end;
+mod filters;
 mod late;
 mod ledger;
 mod orderings;
@@ -13,6 +15,7 @@ mod program;
 mod run;
 mod simulator;
 mod subscriptions;
+mod transport;
 mod wire;
 
 #[test]

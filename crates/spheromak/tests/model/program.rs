@@ -5,6 +5,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use spheromak::Limits;
 
+use crate::far_end::Goodbye;
+use crate::filters::Record;
+use crate::transport::Transport;
+
 pub const TOPICS: [&str; 3] = ["news", "chat", "state"];
 /// The topic whose subscribers drop the oldest messages.
 pub const LOSSY: usize = 2;
@@ -18,7 +22,7 @@ pub struct Program {
     pub workers: usize,
     pub limits: Limits,
     pub buffer_bytes: usize,
-    pub is_filtered: bool,
+    pub transport: Transport,
     /// When two switches are pending, the library lets frames through as soon as the first is done.
     /// That garbles the input if the codec changes, so such programs keep to one switch at a time.
     pub avoids_overlapping_switches: bool,
@@ -33,7 +37,9 @@ pub enum Action {
     Dial(usize),
     Ask(usize, Vec<Request>),
     Read(usize, usize),
-    HalfClose(usize),
+    HalfClose(usize, Goodbye),
+    /// Sends a record to the server's envelope at this depth.
+    Say(usize, usize, Record),
     Leave {
         client: usize,
         resets: bool,
@@ -130,8 +136,8 @@ impl Program {
         };
         let (loops, workers) = (random.usize(1..=3), random.usize(1..=4));
         let buffer_bytes = pick(&mut random, &[200, 3000, 64 * 1024]);
-        let is_filtered = random.u8(..4) == 0;
-        let has_giants = buffer_bytes > 3000 && !is_filtered && random.u8(..4) == 0;
+        let transport = Transport::random(&mut random);
+        let has_giants = buffer_bytes > 3000 && !transport.is_filtered() && random.u8(..4) == 0;
         let mut dice =
             Dice { mask: random.u64(..) | random.u64(..), random, loops, clients: 1, has_giants };
         let mut actions = vec![Action::Connect];
@@ -142,7 +148,7 @@ impl Program {
             workers,
             limits,
             buffer_bytes,
-            is_filtered,
+            transport,
             avoids_overlapping_switches,
             actions,
         }
@@ -156,8 +162,12 @@ impl Action {
     }
 }
 
-fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
+}
+
+pub fn goodbye(random: &mut Rng) -> Goodbye {
+    pick(random, &[Goodbye::Full, Goodbye::MarkersOnly, Goodbye::FinOnly])
 }
 
 struct Dice {
@@ -195,7 +205,7 @@ impl Dice {
                 (16, |_| Action::Connect),
                 (4, |d| Action::Dial(d.a_loop())),
                 (20, |d| Action::Read(d.client(), 1 << d.random.u8(..16))),
-                (3, |d| Action::HalfClose(d.client())),
+                (3, |d| Action::HalfClose(d.client(), goodbye(&mut d.random))),
                 (2, |d| Action::Leave { client: d.client(), resets: d.random.bool() }),
                 (1, |_| Action::Cut),
                 (1, |_| Action::FailAccept),
@@ -214,6 +224,7 @@ impl Dice {
                 (1, |_| Action::Hog),
                 (2, |_| Action::Drain),
                 (1, |_| Action::Stop),
+                (10, |d| Action::Say(d.client(), d.random.usize(..2), d.record())),
             ],
         );
         self.clients += usize::from(matches!(action, Action::Connect | Action::Dial(_)));
@@ -286,6 +297,11 @@ impl Dice {
     fn client(&mut self) -> usize {
         let span = if self.random.u8(..5) == 0 { self.clients } else { self.clients.min(3) };
         self.clients - 1 - self.random.usize(..span)
+    }
+
+    fn record(&mut self) -> Record {
+        let failures = [Record::Poison, Record::Jam, Record::Bomb];
+        if self.random.u8(..3) == 0 { pick(&mut self.random, &failures) } else { Record::Ping }
     }
 
     fn a_loop(&mut self) -> usize {

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use spheromak::codec::Lines;
 use spheromak::testing::{Simulated, Simulation};
-use spheromak::{ConnHandle, Listener, LoopContext, Server, Target};
+use spheromak::{ConnHandle, LoopContext, Server};
 
 use crate::actor::{Actor, duty_of};
 use crate::client::Client;
 use crate::dialect::{NEWLINE, Records};
+use crate::far_end::Goodbye;
 use crate::ledger::{Account, Sender, Shared, check, trace};
 use crate::program::{Action, Program, Request};
 use crate::subscriptions::check_counts;
-use crate::wire::Scrambler;
+use crate::transport::Transport;
 
 const THREAD: [Sender; 2] = [Sender::Thread; 2];
 /// Longer than any timer of a program, and than the pause after a failed accept.
@@ -26,26 +27,23 @@ struct Run<'a> {
     ledger: Shared,
     clients: Vec<Client>,
     buffer: Vec<u8>,
-    is_filtered: bool,
+    transport: Transport,
     is_ending: bool,
 }
 
 pub fn check_a_program(sim: &Simulation) {
     let program = Program::new(sim.seed());
     let ledger = Shared::new(&program);
-    let Program { loops, workers, limits, buffer_bytes, is_filtered, actions, .. } = program;
-    trace!("{loops} loops, buffers of {buffer_bytes}, filtered: {is_filtered}, {limits:?}");
-    let mut listener = Listener::new("127.0.0.1:7000");
-    if is_filtered {
-        listener = listener.filter(|| Ok(Scrambler::default()));
-    }
+    let Program { loops, workers, limits, buffer_bytes, transport, actions, .. } = program;
+    trace!("{loops} loops, buffers of {buffer_bytes}, {transport:?}, {limits:?}");
+    let listener = transport.listener("127.0.0.1:7000");
     let shared = ledger.clone();
     let server = Server::new().loops(loops).workers(workers).limits(limits);
     let server =
         sim.start(server.listen(listener, move || Actor::new(shared.clone(), None))).unwrap();
     sim.set_buffer_bytes(buffer_bytes);
     let (clients, buffer) = (Vec::new(), vec![0; 64 * 1024]);
-    let mut run = Run { sim, server, ledger, clients, buffer, is_filtered, is_ending: false };
+    let mut run = Run { sim, server, ledger, clients, buffer, transport, is_ending: false };
     for action in actions.into_iter().chain([Action::CatchUp, Action::Drain, Action::CatchUp]) {
         trace!("{action:?}");
         run.act(action);
@@ -85,9 +83,11 @@ impl Run<'_> {
                 self.for_all(|account| account.disrupt("shutdown"));
                 self.server.stop();
             }
-            Action::Ask(..) | Action::Read(..) | Action::HalfClose(_) | Action::Leave { .. } => {
-                self.act_as_client(action)
-            }
+            Action::Ask(..)
+            | Action::Read(..)
+            | Action::HalfClose(..)
+            | Action::Say(..)
+            | Action::Leave { .. } => self.act_as_client(action),
             _ => self.act_as_thread(action),
         }
     }
@@ -99,7 +99,8 @@ impl Run<'_> {
                 requests.into_iter().for_each(|request| clients[who].ask(ledger, request))
             }
             Action::Read(who, most) => clients[who].read(ledger, &mut self.buffer[..most]),
-            Action::HalfClose(who) => clients[who].is_finishing = true,
+            Action::HalfClose(who, goodbye) => _ = clients[who].goodbye.get_or_insert(goodbye),
+            Action::Say(who, depth, record) => clients[who].say(ledger, depth, record),
             Action::Leave { client, resets } => clients[client].leave(ledger, resets),
             _ => unreachable!("{action:?} is not a client's"),
         }
@@ -156,25 +157,21 @@ impl Run<'_> {
             account.disrupt("shutdown");
         }
         self.ledger.lock().accounts.push(account);
-        self.clients.push(Client::new(self.clients.len(), self.is_filtered));
+        self.clients.push(Client::new(self.clients.len()));
         self.clients.len() - 1
     }
 
     fn connect(&mut self) {
         let who = self.add_client(false);
         if let Ok(peer) = self.sim.connect(self.server.address()) {
-            self.ledger.lock().by_address.insert(peer.address().ip().unwrap(), who);
-            self.clients[who].attach(peer);
+            self.clients[who].attach(&mut self.ledger.lock(), peer);
         }
     }
 
     fn dial(&mut self, index: usize) {
         let (who, listener) = (self.add_client(true), self.sim.listen("127.0.0.1:0").unwrap());
         let port = listener.address().ip().unwrap().port();
-        let mut target = Target::new(format!("localhost:{port}")).timeout(Duration::MAX);
-        if self.is_filtered {
-            target = target.filter(|| Ok(Scrambler::default()));
-        }
+        let target = self.transport.target(format!("localhost:{port}")).timeout(Duration::MAX);
         let actor = Actor::new(self.ledger.clone(), Some(who));
         _ = self.server.loops()[index].post(|cx| _ = cx.connect(target, actor));
         self.clients[who].wait_on(listener);
@@ -231,8 +228,11 @@ impl Run<'_> {
         ledger.caught_up();
         for (who, (client, account)) in self.clients.iter().zip(&ledger.accounts).enumerate() {
             check!(ledger, account.id.is_some() || account.is_closing, "{who} never opened");
+            check!(ledger, client.has_all_pongs() || !account.is_live(), "{who} lacks a pong");
+            let is_turned_away = account.has_failed && !account.is_outbound && !self.is_ending;
+            check!(ledger, client.has_ended || !is_turned_away, "{who} outlives its handshake");
             let is_over =
-                client.is_finishing || self.is_ending || account.causes.contains("closed");
+                client.goodbye.is_some() || self.is_ending || account.causes.contains("closed");
             check!(
                 ledger,
                 client.has_ended || !is_over || account.id.is_none(),
@@ -248,8 +248,19 @@ impl Run<'_> {
         if self.is_ending {
             self.for_all(|account| account.disrupt("shutdown"));
         }
+        let has_handshake = self.transport.has_handshake();
+        let is_shaking_hands = |account: &&mut Account| has_handshake && account.id.is_none();
+        for account in self.ledger.lock().accounts.iter_mut().filter(is_shaking_hands) {
+            account.causes.insert("timed_out");
+        }
         self.sim.advance(Duration::from_secs(150));
         let ledger = &mut *self.ledger.lock();
+        for account in ledger.accounts.iter_mut().filter(is_shaking_hands) {
+            let is_told = account.has_failed || !account.is_outbound || self.is_ending;
+            check!(ledger, is_told, "an outbound handshake never times out");
+            account.has_failed = true;
+            account.disrupt("timed_out");
+        }
         for (who, account) in ledger.accounts.iter().enumerate() {
             let is_due =
                 (account.awaits_drain && account.is_live()) || account.causes.contains("closed");
@@ -283,9 +294,16 @@ impl Run<'_> {
         let who = self.clients.len();
         self.connect();
         self.act_as_client(Action::Ask(who, vec![Request::Reply(10)]));
-        self.clients[who].is_finishing = true;
+        self.clients[who].goodbye = Some(Goodbye::Full);
         self.write_all();
-        let is_served = |_| self.sim.step() && self.ledger.lock().accounts[who].closed.is_some();
+        let is_served = |_| {
+            if self.transport.has_handshake() {
+                let (client, ledger) = (&mut self.clients[who], &mut *self.ledger.lock());
+                client.read(ledger, &mut self.buffer);
+                client.write(ledger);
+            }
+            self.sim.step() && self.ledger.lock().accounts[who].closed.is_some()
+        };
         assert!((0..50_000).any(is_served), "a busy task or timer starves a client");
         is_over.store(true, Relaxed);
         self.ledger.lock().accounts.pop();
@@ -294,6 +312,14 @@ impl Run<'_> {
 
     fn finish(mut self) {
         self.sim.advance(Duration::from_secs(1));
+        // The library keeps a connection that is reset in its handshake for the linger timeout.
+        let is_reset_early =
+            |account: &Account| account.id.is_none() && account.causes.contains("io");
+        if self.transport.has_handshake() && self.ledger.lock().accounts.iter().any(is_reset_early)
+        {
+            let linger_timeout = self.ledger.lock().limits.linger_timeout;
+            self.sim.advance(linger_timeout);
+        }
         assert!(self.server.is_finished(), "the drain does not end");
         self.catch_up();
         self.assert_no_violation();
