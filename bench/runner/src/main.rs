@@ -10,7 +10,7 @@ mod rows;
 mod stage;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ use load::Generator;
 use measure::Schedule;
 use outcome::Measured;
 use rows::Row;
-use stage::Stage;
+use stage::{Build, Stage};
 
 /// The first argument when the runner starts itself as a load generator.
 const GENERATE: &str = "--generate";
@@ -48,6 +48,10 @@ struct Options {
     /// Measure this binary instead of building one
     #[arg(long, value_name = "PATH", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/release/spheromak"), hide_default_value = true)]
     spheromak: PathBuf,
+    /// Measure against this older `spheromak` binary instead of the peers. The older
+    /// `spheromak-in-process` and `spheromak-rooms` are looked for beside it
+    #[arg(long, value_name = "PATH")]
+    baseline: Option<PathBuf>,
     /// Where results.md and results.svg go [default: bench/results]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -86,7 +90,7 @@ fn run(options: Options) -> Result<()> {
         for row in rows {
             let names: Vec<_> =
                 row.contenders.into_iter().map(|contender| contender.name).collect();
-            println!("{:<30}{}", row.name, names.join(" "));
+            println!("{:<35}{}", row.name, names.join(" "));
         }
         return Ok(());
     }
@@ -99,7 +103,9 @@ fn run(options: Options) -> Result<()> {
     let out = options.out.unwrap_or_else(|| bench.with_file_name("results"));
     let descriptors = os::raise_descriptor_limit()?;
     let built = bench.with_file_name("target").join("contender");
-    let stage = Stage::new(std::path::absolute(options.spheromak)?, built, &rows)?;
+    let current = Build { spheromak: std::path::absolute(options.spheromak)?, built };
+    let baseline = options.baseline.as_deref().map(baseline).transpose()?;
+    let stage = Stage::new(current, baseline, &rows)?;
     let (count, mut results) = (rows.len(), Vec::new());
     for row in rows {
         println!("[{}/{count}] {}", results.len() + 1, row.name);
@@ -115,6 +121,13 @@ fn run(options: Options) -> Result<()> {
     Ok(())
 }
 
+/// The older build that has its `spheromak` binary at `path`.
+fn baseline(path: &Path) -> Result<Build> {
+    ensure!(path.is_file(), "--baseline: there is no file {}", path.display());
+    let spheromak = std::path::absolute(path)?;
+    Ok(Build { built: spheromak.with_file_name(""), spheromak })
+}
+
 fn select(options: &Options) -> Result<Vec<Row>> {
     let mut rows = rows::all();
     for filter in &options.filters {
@@ -127,6 +140,9 @@ fn select(options: &Options) -> Result<Vec<Row>> {
         [] => !row.is_wide(),
         filters => filters.iter().any(|filter| matches(row, filter)),
     });
+    if options.baseline.is_some() {
+        rows = rows.into_iter().map(Row::against_baseline).collect();
+    }
     for name in &options.only {
         let known = rows.iter().flat_map(|row| &row.contenders).any(|one| one.name == *name);
         ensure!(known, "no chosen row has the contender {name:?}; see `--list`");
@@ -146,8 +162,9 @@ fn matches(row: &Row, filter: &str) -> bool {
 
 fn generate(options: &GeneratorOptions) -> Result<()> {
     let row = rows::all().into_iter().find(|row| row.name == options.row).context("no such row")?;
+    // A baseline is not among the row's usual contenders, and gets the row's own load.
     let contender = row.contenders.iter().find(|one| one.name == options.contender);
-    let load = contender.and_then(|one| row.load_for(one)).context("no such load")?;
+    let load = contender.map_or(row.load, |one| row.load_for(one)).context("no such load")?;
     let load = load.connections(options.connections.unwrap_or(load.connections));
     let mut generator = Generator::connect(options.server, load, &options.certificate)?;
     Ok(bench_common::slices::serve(|end| generator.slice(end))?)

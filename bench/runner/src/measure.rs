@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::os;
 use crate::outcome::{Outcome, Slice};
@@ -15,6 +15,9 @@ use crate::stage::{Server, Stage};
 /// Time for a server to finish and go to sleep, which also makes its CPU clock exact.
 const SETTLE: Duration = Duration::from_millis(5);
 const WARM_UP_CONNECTIONS: usize = 10;
+/// How long a server is left alone before its memory is read. The timer of each connection of
+/// `spheromak-rooms` fires in this time, so whatever firing leaves behind is counted.
+const IDLE_SPELL: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy)]
 pub struct Schedule {
@@ -98,7 +101,7 @@ fn memory(stage: &Stage, row: &Row, contender: &Contender, schedule: Schedule) -
         Err(error) => return Outcome::skipped(&error),
     };
     let resident = || {
-        sleep(schedule.slice);
+        sleep(IDLE_SPELL);
         os::resident_bytes(server.process.id())
     };
     let growth = || -> Result<f64> {
@@ -106,8 +109,12 @@ fn memory(stage: &Stage, row: &Row, contender: &Contender, schedule: Schedule) -
             .generator(row, contender, &server, Some(WARM_UP_CONNECTIONS))?
             .slice(schedule.slice)?;
         let empty = resident()?;
-        let _connections = stage.generator(row, contender, &server, None)?;
-        Ok(resident()?.saturating_sub(empty) as f64)
+        let mut connections = stage.generator(row, contender, &server, None)?;
+        let full = resident()?;
+        // A server that had dropped connections would look small, so each must still answer.
+        connections.slice(schedule.slice)?;
+        ensure!(full > empty, "its memory did not grow, so what it freed hides what it took");
+        Ok((full - empty) as f64)
     };
     let connections = row.load_for(contender).map_or(1, |load| load.connections);
     growth().map_or_else(

@@ -15,9 +15,17 @@ use crate::os;
 use crate::process::{Process, Worker};
 use crate::rows::{Contender, Program, Row, contenders};
 
+/// Where the programs of one build are.
+pub struct Build {
+    /// The shipped binary.
+    pub spheromak: PathBuf,
+    /// The folder with the binaries of this workspace.
+    pub built: PathBuf,
+}
+
 pub struct Stage {
-    spheromak: PathBuf,
-    built: PathBuf,
+    current: Build,
+    baseline: Option<Build>,
     dir: TempDir,
     /// The server's core, then the generator's.
     cores: [usize; 2],
@@ -32,7 +40,7 @@ pub struct Server {
 
 impl Stage {
     /// Writes a certificate, and the static files that `rows` ask for.
-    pub fn new(spheromak: PathBuf, built: PathBuf, rows: &[Row]) -> Result<Self> {
+    pub fn new(current: Build, baseline: Option<Build>, rows: &[Row]) -> Result<Self> {
         let [first, .., last] = os::cores()?[..] else {
             bail!("the benchmark needs two cores");
         };
@@ -48,7 +56,7 @@ impl Stage {
                 fs::write(files.join(name), content)?;
             }
         }
-        Ok(Self { spheromak, built, dir, cores: [first, last] })
+        Ok(Self { current, baseline, dir, cores: [first, last] })
     }
 
     pub fn server(&self, row: &Row, contender: &Contender) -> Result<Server> {
@@ -110,9 +118,13 @@ impl Stage {
             values.fold(text.to_owned(), |text, (name, value)| text.replace(name, value))
         };
         fs::write(&config, fill(&contender.config))?;
+        let build = match contender.is_baseline {
+            true => self.baseline.as_ref().context("no baseline was given")?,
+            false => &self.current,
+        };
         let mut command = Command::new(match contender.program {
-            Program::Spheromak => self.spheromak.clone(),
-            Program::Built(name) => self.built.join(name),
+            Program::Spheromak => build.spheromak.clone(),
+            Program::Built(name) => build.built.join(name),
             Program::Installed(name) => name.into(),
         });
         command.args(contender.arguments.split_whitespace().map(fill));

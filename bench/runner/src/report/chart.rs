@@ -23,7 +23,7 @@ pub fn svg(results: &[Measured]) -> String {
             };
             let (row, subject, baseline) = (&result.row.name, &judgement.target.subject, y + 12);
             bars += &format!(r#"<text x="16" y="{baseline}">{row}</text>"#);
-            bars += &format!(r#"<text x="200" y="{baseline}">{subject} : {peer}</text>"#);
+            bars += &format!(r#"<text x="220" y="{baseline}">{subject} : {peer}</text>"#);
             bars += &bar(y, judgement.value, *target, judgement.verdict);
             y += LINE_HEIGHT;
         }

@@ -46,6 +46,7 @@ fn contender(name: &str, program: Program, arguments: &str) -> Contender {
         arguments: arguments.into(),
         config: String::new(),
         load: None,
+        is_baseline: false,
     }
 }
 
@@ -75,6 +76,10 @@ pub fn spheromak_tls(arguments: &str) -> Contender {
 
 pub fn spheromak_in_process(mode: &str) -> Contender {
     contender("spheromak", Program::Built("spheromak-in-process"), mode)
+}
+
+pub fn spheromak_rooms() -> Contender {
+    contender("spheromak", Program::Built("spheromak-rooms"), "")
 }
 
 pub fn epoll_floor() -> Contender {

@@ -9,7 +9,7 @@ use crate::load::{Load, Neighbours, Pace, Traffic, Transport};
 const AHEAD: f64 = 1.0;
 
 pub fn rows() -> Vec<Row> {
-    [echo, connections, resp, http, websocket, gateways, in_process]
+    [echo, connections, idle_memory, resp, http, websocket, gateways, in_process]
         .into_iter()
         .flat_map(|rows| rows())
         .collect()
@@ -49,10 +49,6 @@ fn connections() -> Vec<Row> {
         Row::new("busy-poll", small.connections(1), spheromak("echo --busy-poll 50us"))
             .by(Metric::PerSecond)
             .against(2.0, [tokio("echo")]),
-        Row::new("idle-memory", small.connections(19_000), spheromak("echo"))
-            .by(Metric::BytesPerConnection)
-            .goal(Goal::AtMost(128.0))
-            .with(tokio("echo")),
         Row::new(
             "fairness",
             small.connections(1).pace(Pace::Lockstep).beside(bulk),
@@ -60,6 +56,20 @@ fn connections() -> Vec<Row> {
         )
         .by(Metric::P99)
         .against(2.0, [tokio("echo")]),
+    ]
+}
+
+fn idle_memory() -> Vec<Row> {
+    let row = |name: &str, load: Load, subject, most_bytes| {
+        Row::new(name, load.connections(19_000), subject)
+            .by(Metric::BytesPerConnection)
+            .goal(Goal::AtMost(most_bytes))
+    };
+    let websocket = Load::of(Traffic::WebSocket { size: 64, depth: 1 });
+    vec![
+        row("idle-memory", Load::echo(64), spheromak("echo"), 128.0).with(tokio("echo")),
+        row("idle-memory/websocket", websocket, spheromak("http"), 192.0),
+        row("idle-memory/websocket-timer-topic", websocket, spheromak_rooms(), 320.0),
     ]
 }
 

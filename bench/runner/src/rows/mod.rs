@@ -1,5 +1,6 @@
 //! What is measured: a row is a load, its contenders and its targets.
 
+mod baseline;
 pub mod contenders;
 mod headline;
 mod wide;
@@ -58,6 +59,8 @@ pub struct Contender {
     pub config: String,
     /// Takes the place of the row's load.
     pub load: Option<Load>,
+    /// It runs the older build of its program.
+    pub is_baseline: bool,
 }
 
 /// What one contender must reach.
