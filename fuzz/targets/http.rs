@@ -35,6 +35,7 @@ fn add(items: &mut Vec<Item>, part: Part<'_>) {
             items.extend(last.then_some(Item::End));
         }
         Part::Refused(refusal) => items.push(Item::Refused(refusal)),
+        other => panic!("this target does not know {other:?}"),
     }
 }
 

@@ -9,7 +9,15 @@ use crate::Backend;
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
+/// The type of a hidden field in a struct of settings. Users cannot name it, so they must end a
+/// literal with `..Default::default()`, and a new field breaks no program. `#[non_exhaustive]` would
+/// forbid that form too.
+#[derive(Clone, Copy, Debug)]
+pub struct Growing;
+
 /// How loops run. A [`Server`](crate::Server) has a method for each.
+///
+/// Later versions add fields, so end a literal with `..Settings::default()`.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// How a loop waits for I/O.
@@ -28,6 +36,8 @@ pub struct Settings {
     pub stall_warning: Option<Duration>,
     /// The bounds on memory and time.
     pub limits: Limits,
+    #[doc(hidden)]
+    pub _growing: Growing,
 }
 
 impl Default for Settings {
@@ -39,6 +49,7 @@ impl Default for Settings {
             zero_copy_bytes: None,
             stall_warning: Some(Duration::from_millis(250)),
             limits: Limits::default(),
+            _growing: Growing,
         }
     }
 }
@@ -48,7 +59,15 @@ pub(crate) fn cores() -> usize {
     *CORES.get_or_init(|| thread::available_parallelism().map_or(1, NonZero::get))
 }
 
-/// The bounds on memory and time. Change some with `Limits { idle_timeout, ..Limits::default() }`.
+/// The bounds on memory and time.
+///
+/// Later versions add fields, so end a literal with `..Limits::default()`:
+///
+/// ```
+/// use spheromak::Limits;
+///
+/// let limits = Limits { connections: Some(10_000), ..Limits::default() };
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// With more output queued than this, a connection is full, and its own writes pause its input
@@ -90,6 +109,8 @@ pub struct Limits {
     pub handshake_timeout: Duration,
     /// How long a graceful shutdown waits for connections and jobs. Default: 10 s.
     pub drain_timeout: Duration,
+    #[doc(hidden)]
+    pub _growing: Growing,
 }
 
 impl Default for Limits {
@@ -110,6 +131,7 @@ impl Default for Limits {
             half_closed_timeout: Duration::from_secs(60),
             handshake_timeout: Duration::from_secs(10),
             drain_timeout: Duration::from_secs(10),
+            _growing: Growing,
         }
     }
 }

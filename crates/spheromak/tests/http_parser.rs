@@ -16,6 +16,7 @@ fn transcript<'p>(limits: &Limits, pieces: impl IntoIterator<Item = &'p [u8]>) -
         Part::Head(request) => head(request),
         Part::Body { data, last } => data.escape_ascii().to_string() + if last { "]" } else { "" },
         Part::Refused(refusal) => format!("!{}", refusal.status),
+        other => panic!("these tests do not know {other:?}"),
     });
     assert_eq!(outcome.ending, split::Ending::Clean);
     outcome.frames.concat()

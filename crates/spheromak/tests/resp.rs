@@ -277,7 +277,7 @@ fn text_cannot_break_out_of_its_line() {
 
 #[test]
 fn published_messages_are_framed_and_direct_ones_are_not() {
-    let published = Message { topic: Some(b"news"), ..Message::new(b"hi") };
+    let published = Message::published(b"news", b"hi");
     let mut out = Vec::new();
     Commands::encode(published, &mut out).unwrap();
     Protocol::Resp3.encoder()(published, &mut out).unwrap();

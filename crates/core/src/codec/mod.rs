@@ -29,6 +29,7 @@ pub type Encoder = fn(Message<'_>, &mut Vec<u8>) -> Result<()>;
 
 /// A message on its way to an [`Encoder`].
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Message<'a> {
     /// The topic, if the message was published.
     pub topic: Option<&'a [u8]>,
@@ -43,10 +44,16 @@ impl<'a> Message<'a> {
     pub fn new(payload: &'a [u8]) -> Self {
         Self { topic: None, kind: 0, payload }
     }
+
+    /// A message that was published on `topic`.
+    pub fn published(topic: &'a [u8], payload: &'a [u8]) -> Self {
+        Self { topic: Some(topic), kind: 0, payload }
+    }
 }
 
 /// What a codec found at the start of its input. Each count is of input bytes used up.
 #[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Decoded<F> {
     /// A frame for the handler.
     Frame(F, usize),

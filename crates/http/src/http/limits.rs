@@ -1,6 +1,14 @@
 use std::time::Duration;
 
+/// The type of a hidden field in a struct of settings. Users cannot name it, so they must end a
+/// literal with `..Default::default()`, and a new field breaks no program. `#[non_exhaustive]` would
+/// forbid that form too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Growing;
+
 /// What one HTTP connection may ask of the server.
+///
+/// Later versions add fields, so end a literal with `..Limits::default()`:
 ///
 /// ```
 /// use spheromak::http::Limits;
@@ -21,6 +29,8 @@ pub struct Limits {
     /// How long a connection may stay open between requests. The default is 75 s, so that a load
     /// balancer with the usual 60 s closes first.
     pub keep_alive_timeout: Duration,
+    #[doc(hidden)]
+    pub _growing: Growing,
 }
 
 impl Default for Limits {
@@ -31,6 +41,7 @@ impl Default for Limits {
             max_streamed_body: 16 << 30,
             request_timeout: Duration::from_secs(30),
             keep_alive_timeout: Duration::from_secs(75),
+            _growing: Growing,
         }
     }
 }

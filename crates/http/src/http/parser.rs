@@ -14,6 +14,7 @@ const MAX_CHUNK_LINE: usize = 4096;
 
 /// What [`Parser`] finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Part<'a> {
     /// A request with all of its body, if it has one.
     Whole(Request<'a>),

@@ -4,6 +4,7 @@ use std::fmt;
 ///
 /// A [`Service`](super::Service) can return one as its error, in place of the 500.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Refusal {
     /// The status of the response.
     pub status: u16,

@@ -7,6 +7,7 @@ use super::syntax;
 
 /// The version of HTTP that a request uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Version {
     /// HTTP/1.0.
     Http10,

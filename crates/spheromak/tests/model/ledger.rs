@@ -263,6 +263,7 @@ impl Ledger {
                 Err(SendError::Full) => account.closed.is_none(),
                 // A subscriber learns that it has overflowed only from its close.
                 Err(SendError::Gone) => !account.is_live() || account.causes.contains("overflow"),
+                Err(_) => false,
             };
             account.awaits_drain |= result == Err(SendError::Full);
             check!(self, is_right, "sending line {number} to {to} gave {result:?}");

@@ -74,6 +74,7 @@ pub fn drive<'p, C: Codec, T>(
             Ok(Decoded::Skip(used)) => used,
             Ok(Decoded::Incomplete) => 0,
             Ok(Decoded::End(_)) => break (Ending::End, CloseReason::PeerClosed),
+            Ok(_) => panic!("the codec found something that these tests do not know"),
             Err(error) => break (Ending::Error(error.to_string()), CloseReason::Error(error)),
         };
         eof &= starved;
