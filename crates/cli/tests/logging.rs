@@ -2,7 +2,7 @@
 
 mod support;
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -29,7 +29,10 @@ fn a_filter_that_names_spheromak_selects_the_lines_of_its_crates() {
     };
 
     let reason = text_after("listening on ").and_then(|rest| {
-        let _silent_client = TcpStream::connect(rest.split(' ').next()?).ok()?;
+        let mut silent_client = TcpStream::connect(rest.split(' ').next()?).ok()?;
+        silent_client.set_read_timeout(Some(PATIENCE)).ok()?;
+        silent_client.read_to_end(&mut Vec::new()).ok()?;
+        drop(silent_client);
         text_after(" closed: ")
     });
     process.kill().unwrap();
