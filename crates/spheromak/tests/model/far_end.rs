@@ -16,7 +16,7 @@ use crate::transport::{Layer, Transport, header_for};
 pub enum Goodbye {
     /// The filters' end-of-stream markers, and then a FIN.
     Full,
-    /// Only the markers, if the filter next to the wire has one.
+    /// Only the markers, if the filter next to the wire has one. The FIN waits for the server's.
     MarkersOnly,
     FinOnly,
 }
@@ -109,6 +109,16 @@ impl FarEnd {
         self.is_ready() && self.goodbye.is_none()
     }
 
+    /// Whether its socket has taken all that it has sent.
+    pub fn is_flushed(&self) -> bool {
+        self.unsent.is_empty()
+    }
+
+    /// Whether all that it has sent has reached the server's socket.
+    pub fn is_delivered(&self) -> bool {
+        self.is_flushed() && self.peer.undelivered() == 0
+    }
+
     pub fn send(&mut self, plain: &[u8]) {
         self.flush_filters();
         self.send_through(self.stages.len(), plain.to_vec());
@@ -170,8 +180,11 @@ impl FarEnd {
                 Err(error) => self.is_reset |= error.kind() == ErrorKind::ConnectionReset,
             }
         }
-        if self.unsent.is_empty() && matches!(self.goodbye, Some(Goodbye::Full | Goodbye::FinOnly))
-        {
+        let is_fin_due = match self.goodbye {
+            Some(Goodbye::MarkersOnly) => self.ending.is_some(),
+            goodbye => goodbye.is_some(),
+        };
+        if self.unsent.is_empty() && is_fin_due {
             // After an error, what went wrong shows in what is read.
             _ = self.peer.shutdown_write();
         }

@@ -10,6 +10,7 @@ mod far_end;
 mod filters;
 mod late;
 mod ledger;
+mod links;
 mod orderings;
 mod program;
 mod run;
@@ -21,4 +22,9 @@ mod wire;
 #[test]
 fn random_programs_keep_the_promises() {
     spheromak::testing::simulate_seeds(0..1000, run::check_a_program);
+}
+
+#[test]
+fn random_links_relay_both_streams() {
+    spheromak::testing::simulate_seeds(0..500, links::check_a_program);
 }
