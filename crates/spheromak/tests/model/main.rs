@@ -13,6 +13,7 @@ mod ledger;
 mod links;
 mod orderings;
 mod program;
+mod reconnecting;
 mod run;
 mod simulator;
 mod subscriptions;
@@ -27,4 +28,9 @@ fn random_programs_keep_the_promises() {
 #[test]
 fn random_links_relay_both_streams() {
     spheromak::testing::simulate_seeds(0..500, links::check_a_program);
+}
+
+#[test]
+fn random_outages_never_lose_a_reconnecting_client() {
+    spheromak::testing::simulate_seeds(0..300, reconnecting::check_a_program);
 }
