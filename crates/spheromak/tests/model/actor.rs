@@ -9,8 +9,8 @@ use spheromak::{CloseReason, Context, Handler, LoopContext, Result};
 use crate::dialect::{Dialect, NEWLINE, Records};
 use crate::ledger::{Ledger, Sender, Shared, check, trace};
 use crate::program::{Effect, Request};
-use crate::subscriptions;
 use crate::wire::line;
+use crate::{subscriptions, timers};
 
 pub type Cx<'a, D> = Context<'a, Actor<D>>;
 
@@ -107,6 +107,9 @@ impl<D: Dialect> Actor<D> {
             }
             Effect::Subscribe(topic) => subscriptions::subscribe(cx, &mut ledger, who, topic),
             Effect::Unsubscribe(topic) => subscriptions::unsubscribe(cx, &mut ledger, who, topic),
+            Effect::Repeat(kind, period) => self.repeat(cx, &mut ledger, kind, period),
+            Effect::CancelTimer(any) => timers::cancel(cx, &mut ledger, who, any),
+            Effect::ResetTimer(any, delay) => timers::reset(cx, &mut ledger, who, any, delay),
             Effect::Move(index) => {
                 let account = &mut ledger.accounts[who];
                 (account.destination, account.arrived_at) = (Some(index), None);
@@ -224,6 +227,7 @@ impl<D: Dialect> Handler for Actor<D> {
             if has_new_type {
                 ledger.accounts[self.who].is_paused = false;
                 cx.resume();
+                timers::forget_typed(cx, &mut ledger, self.who);
             }
         } else {
             let client = cx.peer_addr().and_then(|peer| ledger.by_address.get(&peer));
@@ -251,6 +255,7 @@ impl<D: Dialect> Handler for Actor<D> {
             || account.is_changing_dialect
             || account.late_replies >= limits.replies
             || (account.is_over_mark && !cx.is_closing());
+        account.timers.read_at = account.asked_at.get(account.handled).copied().flatten();
         account.handled += 1;
         check!(ledger, !is_held, "{who} got input that should have waited");
         check!(ledger, request.is_some() || is_cut_short, "{who} got {text:?}, not {expected:?}");

@@ -57,6 +57,7 @@ impl Client {
         self.unsent.push(ending_after(self.dialect_changes));
         self.dialect_changes += usize::from(matches!(request, Request::ChangeDialect));
         requests.push(request);
+        ledger.accounts[self.who].asked_at.push(ledger.now);
     }
 
     /// Sends a record to the server's envelope at that depth, if it has one there.

@@ -1,5 +1,8 @@
 //! The simulator, and random programs checked on it against the library's promises.
 //!
+//! There are three kinds of program. The main one is made in `program` and played in `run`. `links`
+//! and `reconnecting` each hold another, and share only the filters and the far ends with it.
+//!
 //! `SPHEROMAK_SEED=0..100000` asks for other seeds, and `SPHEROMAK_TRACE=1` prints what happens.
 
 mod actor;
@@ -17,6 +20,7 @@ mod reconnecting;
 mod run;
 mod simulator;
 mod subscriptions;
+mod timers;
 mod transport;
 mod wire;
 

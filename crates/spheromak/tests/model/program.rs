@@ -7,6 +7,7 @@ use spheromak::Limits;
 
 use crate::far_end::Goodbye;
 use crate::filters::Record;
+use crate::timers::Repeat;
 use crate::transport::Transport;
 
 pub const TOPICS: [&str; 3] = ["news", "chat", "state"];
@@ -16,6 +17,8 @@ pub const LOSSY: usize = 2;
 pub const LONG_BYTES: usize = 2500;
 /// Long enough to pause its publisher.
 pub const GIANT_BYTES: usize = 600_000;
+/// A paused connection's idle timer comes round without end, so a shorter one would be slow to run.
+const IDLE_PERIOD: Duration = Duration::from_millis(20);
 
 pub struct Program {
     pub loops: usize,
@@ -110,6 +113,10 @@ pub enum Effect {
     Pause(Duration),
     WhenSent,
     After(Duration, Box<Effect>),
+    Repeat(Repeat, Duration),
+    /// The number picks one of the connection's repeating timers.
+    CancelTimer(usize),
+    ResetTimer(usize, Duration),
     Call(usize, Box<Effect>),
     Disconnect(usize),
     Close,
@@ -289,6 +296,13 @@ impl Dice {
                 (1, |_| Effect::HalfClose),
                 (1, |_| Effect::Abort),
                 (1, |_| Effect::Panic),
+                (10, |d| Effect::Repeat(Repeat::Every, d.delay())),
+                (12, |d| {
+                    let kind = pick(&mut d.random, &[Repeat::ReadIdle, Repeat::WriteIdle]);
+                    Effect::Repeat(kind, IDLE_PERIOD)
+                }),
+                (6, |d| Effect::CancelTimer(d.random.usize(..8))),
+                (10, |d| Effect::ResetTimer(d.random.usize(..8), d.delay())),
             ],
         )
     }

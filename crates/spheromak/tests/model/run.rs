@@ -46,6 +46,7 @@ pub fn check_a_program(sim: &Simulation) {
     let mut run = Run { sim, server, ledger, clients, buffer, transport, is_ending: false };
     for action in actions.into_iter().chain([Action::CatchUp, Action::Drain, Action::CatchUp]) {
         trace!("{action:?}");
+        run.ledger.lock().now = Some(sim.now());
         run.act(action);
         run.write_all();
         run.assert_no_violation();

@@ -1,13 +1,17 @@
 //! What has been promised to whom. It knows only what a user of the library could.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+mod account;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::time::Instant;
 
 use spheromak::{ConnId, Limits, SendError};
 
-use crate::dialect::ending_after;
-use crate::program::{Burst, LONG_BYTES, LOSSY, Program, Request, TOPICS};
+pub use account::Account;
+
+use crate::program::{Burst, LONG_BYTES, LOSSY, Program, TOPICS};
 use crate::transport::Transport;
 use crate::wire::line;
 
@@ -66,10 +70,13 @@ pub struct Ledger {
     pub by_address: BTreeMap<SocketAddr, usize>,
     /// Every line that the server was given, by its number.
     lines: Vec<Line>,
+    made_at: Vec<Option<Instant>>,
     /// Callbacks that must run exactly once: what each is, and whose close lets it off.
     pub duties: BTreeMap<usize, (&'static str, Option<usize>)>,
     /// Duties for a type of handler that their connection has left. They can run only if it returns.
     pub lapsed: BTreeMap<usize, usize>,
+    /// When the program's current action began. Whatever is entered now happens no sooner.
+    pub now: Option<Instant>,
     /// Rises with everything that happens.
     pub events: usize,
     /// Each answers a ticket.
@@ -99,88 +106,6 @@ enum Route {
     Reply(u8),
     To(usize),
     Topic(usize),
-}
-
-/// One connection.
-#[derive(Default)]
-pub struct Account {
-    pub id: Option<ConnId>,
-    pub is_outbound: bool,
-    /// It will never open: its connect has failed, or its handshake has timed out.
-    pub has_failed: bool,
-    /// Its client has ended its stream with the marker of every filter.
-    pub has_sent_markers: bool,
-    pub closed: Option<&'static str>,
-    /// The reasons that it has been given to close for.
-    pub causes: BTreeSet<&'static str>,
-    /// It may have stopped taking output.
-    pub is_closing: bool,
-    pub has_half_closed: bool,
-    /// Something happened after which its output need not all arrive.
-    pub is_disrupted: bool,
-
-    pub requests: Vec<Request>,
-    pub handled: usize,
-    /// The lines that its client has yet to get in reply. Nothing may follow a `None`.
-    pub replies: VecDeque<Option<usize>>,
-    pub late_replies: usize,
-    /// The jobs that must run one after another, and have not.
-    pub jobs: VecDeque<usize>,
-
-    /// Messages from others that its client has yet to get.
-    owed: BTreeSet<usize>,
-    /// Those below this number had reached its queue before it began to close.
-    firm_below: usize,
-    /// The last line from each sender, apart for the lossy topic.
-    last: BTreeMap<(Sender, bool), usize>,
-    /// It may get each topic's lines below this number.
-    hears_below: [usize; TOPICS.len()],
-
-    /// Switches that were asked for, and whose new handler has not opened.
-    pub pending_switches: usize,
-    /// One of those is to the other dialect.
-    pub is_changing_dialect: bool,
-    /// For each change of dialect, how many lines there were when it was done.
-    dialect_changes: Vec<usize>,
-
-    pub is_paused: bool,
-    /// Its own writes took it over the high-water mark.
-    pub is_over_mark: bool,
-    pub awaits_drain: bool,
-    pub destination: Option<usize>,
-    pub arrived_at: Option<usize>,
-}
-
-impl Account {
-    pub fn will_close(&mut self, cause: &'static str) {
-        self.causes.insert(cause);
-        self.is_closing = true;
-    }
-
-    pub fn disrupt(&mut self, cause: &'static str) {
-        self.will_close(cause);
-        self.is_disrupted = true;
-    }
-
-    /// What ends a message in its handler's dialect.
-    pub fn ending(&self) -> u8 {
-        ending_after(self.dialect_changes.len())
-    }
-
-    /// Whether it has had the dialect with that ending at some time since a line was made. The
-    /// receiver frames a message from elsewhere when that arrives, which the sender cannot know.
-    fn may_frame(&self, number: usize, ending: u8) -> bool {
-        let has_changed_since = self.dialect_changes.last().is_some_and(|&lines| number < lines);
-        ending == self.ending() || has_changed_since
-    }
-
-    pub fn subscribes_to(&self, topic: usize) -> bool {
-        self.hears_below[topic] == usize::MAX
-    }
-
-    pub fn is_live(&self) -> bool {
-        self.id.is_some() && self.closed.is_none() && !self.is_closing
-    }
 }
 
 impl Ledger {
@@ -242,6 +167,7 @@ impl Ledger {
     fn add_line(&mut self, new: Line) -> (usize, String) {
         trace!("        line {} is {new:?}", self.lines.len());
         self.lines.push(new);
+        self.made_at.push(self.now);
         (self.lines.len() - 1, line(self.lines.len() - 1, new.bytes))
     }
 
@@ -327,6 +253,7 @@ impl Ledger {
     pub fn settled(&mut self) {
         for account in self.accounts.iter_mut().filter(|account| account.is_live()) {
             account.firm_below = self.lines.len();
+            account.timers.written_at = account.newest_read;
         }
         let has_task = self.duties.values().any(|duty| duty.0 == "a task");
         check!(self, !has_task, "a loop sleeps on a task");
@@ -344,6 +271,7 @@ impl Ledger {
             return check!(self, false, "{by} read the garbled line {}", text.escape_ascii());
         };
         let account = &mut self.accounts[by];
+        account.newest_read = account.newest_read.max(self.made_at[number]);
         let is_for_it = match route {
             Route::Nowhere => false,
             Route::Reply(expected) => {

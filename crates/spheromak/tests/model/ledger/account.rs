@@ -1,0 +1,98 @@
+//! The ledger's page for one connection.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Instant;
+
+use spheromak::ConnId;
+
+use super::Sender;
+use crate::dialect::ending_after;
+use crate::program::{Request, TOPICS};
+use crate::timers::Timers;
+
+/// One connection.
+#[derive(Default)]
+pub struct Account {
+    pub id: Option<ConnId>,
+    pub is_outbound: bool,
+    /// It will never open: its connect has failed, or its handshake has timed out.
+    pub has_failed: bool,
+    /// Its client has ended its stream with the marker of every filter.
+    pub has_sent_markers: bool,
+    pub closed: Option<&'static str>,
+    /// The reasons that it has been given to close for.
+    pub causes: BTreeSet<&'static str>,
+    /// It may have stopped taking output.
+    pub is_closing: bool,
+    pub has_half_closed: bool,
+    /// Something happened after which its output need not all arrive.
+    pub is_disrupted: bool,
+
+    pub requests: Vec<Request>,
+    pub asked_at: Vec<Option<Instant>>,
+    pub handled: usize,
+    /// The lines that its client has yet to get in reply. Nothing may follow a `None`.
+    pub replies: VecDeque<Option<usize>>,
+    pub late_replies: usize,
+    /// The jobs that must run one after another, and have not.
+    pub jobs: VecDeque<usize>,
+
+    /// Messages from others that its client has yet to get.
+    pub(super) owed: BTreeSet<usize>,
+    /// Those below this number had reached its queue before it began to close.
+    pub(super) firm_below: usize,
+    /// The last line from each sender, apart for the lossy topic.
+    pub(super) last: BTreeMap<(Sender, bool), usize>,
+    /// It may get each topic's lines below this number.
+    pub(super) hears_below: [usize; TOPICS.len()],
+
+    /// Switches that were asked for, and whose new handler has not opened.
+    pub pending_switches: usize,
+    /// One of those is to the other dialect.
+    pub is_changing_dialect: bool,
+    /// For each change of dialect, how many lines there were when it was done.
+    pub(super) dialect_changes: Vec<usize>,
+
+    pub timers: Timers,
+    /// When the newest line that its client has read was made.
+    pub(super) newest_read: Option<Instant>,
+
+    pub is_paused: bool,
+    /// Its own writes took it over the high-water mark.
+    pub is_over_mark: bool,
+    pub awaits_drain: bool,
+    pub destination: Option<usize>,
+    pub arrived_at: Option<usize>,
+}
+
+impl Account {
+    pub fn will_close(&mut self, cause: &'static str) {
+        self.causes.insert(cause);
+        self.is_closing = true;
+    }
+
+    pub fn disrupt(&mut self, cause: &'static str) {
+        self.will_close(cause);
+        self.is_disrupted = true;
+    }
+
+    /// What ends a message in its handler's dialect.
+    pub fn ending(&self) -> u8 {
+        ending_after(self.dialect_changes.len())
+    }
+
+    /// Whether it has had the dialect with that ending at some time since a line was made. The
+    /// receiver frames a message from elsewhere when that arrives, which the sender cannot know.
+    pub(super) fn may_frame(&self, number: usize, ending: u8) -> bool {
+        let has_changed_since = self.dialect_changes.last().is_some_and(|&lines| number < lines);
+        ending == self.ending() || has_changed_since
+    }
+
+    pub fn subscribes_to(&self, topic: usize) -> bool {
+        self.hears_below[topic] == usize::MAX
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.id.is_some() && self.closed.is_none() && !self.is_closing
+    }
+}
