@@ -19,7 +19,7 @@ pub fn help(out: &mut Writer<'_>, subcommands: &[&str]) {
 pub const CONFIG: Subcommands = &[("get", -3), ("help", 2)];
 
 pub fn config(
-    keyspace: &mut Keyspace<'_>,
+    keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
     out: &mut Writer<'_>,
 ) -> Outcome {
@@ -30,7 +30,7 @@ pub fn config(
     Ok(())
 }
 
-fn config_get(keyspace: &Keyspace<'_>, patterns: Arguments<'_>, out: &mut Writer<'_>) {
+fn config_get(keyspace: &Keyspace<'_, '_>, patterns: Arguments<'_>, out: &mut Writer<'_>) {
     let limit = keyspace.memory_limit().to_string();
     let mut settings = vec![
         ("appendonly", "no"),
@@ -54,7 +54,7 @@ pub const COMMAND: Subcommands =
     &[("count", 2), ("list", 2), ("info", -2), ("docs", -2), ("help", 2)];
 
 pub fn command(
-    _: &mut Keyspace<'_>,
+    _: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
     out: &mut Writer<'_>,
 ) -> Outcome {
@@ -84,7 +84,11 @@ fn describe<'a, 'b>(out: &'a mut Writer<'b>, spec: Option<&Spec>) -> &'a mut Wri
     out.set(0).set(0).set(0).set(0)
 }
 
-pub fn info(keyspace: &mut Keyspace<'_>, wanted: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn info(
+    keyspace: &mut Keyspace<'_, '_>,
+    wanted: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
     let (version, pid) = (env!("CARGO_PKG_VERSION"), process::id());
     let server = format!(
         "redis_version:{REDIS_VERSION}\r\nredis_mode:standalone\r\nserver_name:spheromak\r\n\

@@ -78,7 +78,7 @@ pub fn forget_subscriptions(client: &mut Client, caller: &mut Caller<'_, '_>) {
 }
 
 /// `PING` for a RESP2 subscriber, whose reply has the shape of a message.
-pub fn ping(_: &mut Keyspace<'_>, arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn ping(_: &mut Keyspace<'_, '_>, arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
     let message = ping_message(arguments)?.unwrap_or_default();
     out.array(2).bulk("pong").bulk(message);
     Ok(())

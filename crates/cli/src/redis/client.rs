@@ -68,7 +68,7 @@ impl Client {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn reply(&self, caller: &mut Caller<'_, '_>, write: impl FnOnce(&mut Writer<'_>)) {
         match &mut caller.collected {
             Some(replies) => write(&mut Writer::new(replies, self.protocol)),
@@ -82,7 +82,7 @@ impl Client {
         self.subscription_bytes > 0 && self.protocol == Protocol::Resp2
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, cx: &mut Context<Self>, write: impl FnOnce(&mut Writer<'_>)) {
         cx.write_with(|out| write(&mut Writer::new(out, self.protocol)));
     }
@@ -179,7 +179,7 @@ impl Handler for Client {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn answer(run: StoreFn, store: &Store, arguments: Arguments<'_>, out: &mut Writer<'_>) {
     if let Err(refusal) = run(&mut Keyspace::shared(store), arguments, out) {
         out.error(&*refusal.0);

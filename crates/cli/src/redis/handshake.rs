@@ -9,7 +9,7 @@ use super::refusal::{Outcome, Refusal, integer, quote};
 use super::store::Keyspace;
 use super::table::{self, Subcommands, required};
 
-pub fn ping(_: &mut Keyspace<'_>, arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn ping(_: &mut Keyspace<'_, '_>, arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
     match ping_message(arguments)? {
         None => out.simple("PONG"),
         Some(message) => out.bulk(message),
@@ -25,12 +25,20 @@ pub fn ping_message(mut arguments: Arguments<'_>) -> Result<Option<&[u8]>, Refus
     }
 }
 
-pub fn echo(_: &mut Keyspace<'_>, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn echo(
+    _: &mut Keyspace<'_, '_>,
+    mut arguments: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
     out.bulk(required(&mut arguments));
     Ok(())
 }
 
-pub fn select(_: &mut Keyspace<'_>, mut arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn select(
+    _: &mut Keyspace<'_, '_>,
+    mut arguments: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
     if integer(required(&mut arguments))? != 0 {
         return Err(Refusal::new("ERR DB index is out of range"));
     }

@@ -14,7 +14,7 @@ use super::table::required;
 const MGET_LIMIT_BYTES: usize = 512 * 1024 * 1024;
 
 pub fn get(
-    keyspace: &mut Keyspace<'_>,
+    keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
     out: &mut Writer<'_>,
 ) -> Outcome {
@@ -22,7 +22,11 @@ pub fn get(
     Ok(())
 }
 
-pub fn get_many(keyspace: &mut Keyspace<'_>, keys: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn get_many(
+    keyspace: &mut Keyspace<'_, '_>,
+    keys: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
     keyspace.get_many(keys.clone(), |values| {
         let bytes: usize = values.iter().flatten().map(|value| value.len()).sum();
         if bytes > MGET_LIMIT_BYTES {
@@ -33,13 +37,17 @@ pub fn get_many(keyspace: &mut Keyspace<'_>, keys: Arguments<'_>, out: &mut Writ
     })
 }
 
-pub fn exists(keyspace: &mut Keyspace<'_>, keys: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn exists(
+    keyspace: &mut Keyspace<'_, '_>,
+    keys: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
     out.integer(keyspace.get_many(keys, |values| values.iter().flatten().count()) as i64);
     Ok(())
 }
 
 pub fn set(
-    keyspace: &mut Keyspace<'_>,
+    keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
     out: &mut Writer<'_>,
 ) -> Outcome {
@@ -79,7 +87,7 @@ fn milliseconds(count: &[u8], unit_ms: i64) -> Result<u64, Refusal> {
 }
 
 pub fn set_many(
-    keyspace: &mut Keyspace<'_>,
+    keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
     out: &mut Writer<'_>,
 ) -> Outcome {
@@ -93,7 +101,7 @@ pub fn set_many(
 
 /// `INCR` and `INCRBY`.
 pub fn increment(
-    keyspace: &mut Keyspace<'_>,
+    keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
     out: &mut Writer<'_>,
 ) -> Outcome {
@@ -106,13 +114,17 @@ pub fn increment(
     Ok(())
 }
 
-pub fn delete(keyspace: &mut Keyspace<'_>, keys: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn delete(
+    keyspace: &mut Keyspace<'_, '_>,
+    keys: Arguments<'_>,
+    out: &mut Writer<'_>,
+) -> Outcome {
     out.integer(keyspace.remove(keys) as i64);
     Ok(())
 }
 
 pub fn time_to_live<const UNIT_MS: u64>(
-    keyspace: &mut Keyspace<'_>,
+    keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
     out: &mut Writer<'_>,
 ) -> Outcome {
@@ -124,13 +136,13 @@ pub fn time_to_live<const UNIT_MS: u64>(
     Ok(())
 }
 
-pub fn count(keyspace: &mut Keyspace<'_>, _: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn count(keyspace: &mut Keyspace<'_, '_>, _: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
     out.integer(keyspace.counts().0 as i64);
     Ok(())
 }
 
 pub fn flush(
-    keyspace: &mut Keyspace<'_>,
+    keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
     out: &mut Writer<'_>,
 ) -> Outcome {

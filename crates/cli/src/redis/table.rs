@@ -7,7 +7,7 @@ use super::refusal::{Outcome, Refusal};
 use super::store::Keyspace;
 use super::{about, channels, handshake, keys, transaction};
 
-pub type StoreFn = fn(&mut Keyspace<'_>, Arguments<'_>, &mut Writer<'_>) -> Outcome;
+pub type StoreFn = fn(&mut Keyspace<'_, '_>, Arguments<'_>, &mut Writer<'_>) -> Outcome;
 pub type ClientFn = fn(&mut Client, &mut Caller<'_, '_>, Arguments<'_>) -> Outcome;
 
 /// The name and the arity of each of a command's subcommands.
@@ -114,13 +114,21 @@ const fn spec(
 /// A name of up to 16 letters as one number, whatever their case; a longer one as zero.
 #[inline]
 const fn fold(name: &[u8]) -> u128 {
-    let (mut folded, mut index) = (0, 0);
-    while index < name.len() && name.len() <= size_of::<u128>() {
-        // This bit turns a capital into its small letter, and nothing else into a letter.
-        folded = folded << 8 | (name[index] | 0x20) as u128;
-        index += 1;
+    // This bit turns a capital into its small letter, and nothing else into a letter.
+    const SMALL: u8 = 0x20;
+    match *name {
+        // The most used commands are this short, and need no loop.
+        [a, b, c] => u32::from_be_bytes([0, a | SMALL, b | SMALL, c | SMALL]) as u128,
+        [a, b, c, d] => u32::from_be_bytes([a | SMALL, b | SMALL, c | SMALL, d | SMALL]) as u128,
+        _ => {
+            let (mut folded, mut index) = (0, 0);
+            while index < name.len() && name.len() <= size_of::<u128>() {
+                folded = folded << 8 | (name[index] | SMALL) as u128;
+                index += 1;
+            }
+            folded
+        }
     }
-    folded
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use spheromak::resp::{Arguments, Command, OwnedCommand, Writer};
 use super::channels;
 use super::client::{Caller, Client};
 use super::refusal::{Outcome, Refusal};
-use super::store::{self, Full, Keyspace, Store, Watches};
+use super::store::{self, Exclusive, Full, Keyspace, Store, Watches};
 use super::table::{self, Run, Spec};
 
 /// The most memory that the commands of one transaction take.
@@ -165,10 +165,11 @@ pub fn exec(client: &mut Client, caller: &mut Caller<'_, '_>, _: Arguments<'_>) 
     let Stage::Queueing(queue) = &transaction.stage else {
         return Err(Refusal::new("EXECABORT Transaction discarded because of previous errors."));
     };
-    // The keyspace is declared after the transaction so that it is dropped first: ending the
-    // watches needs its locks.
+    // The store is locked after the transaction is declared, so it is unlocked first. Ending the
+    // watches needs those locks.
     let store = client.store.clone();
-    let mut keyspace = Keyspace::exclusive(&store);
+    let mut exclusive = Exclusive::lock(&store);
+    let mut keyspace = exclusive.keyspace();
     if transaction.has_missed_a_watch || transaction.watches.has_changed(&mut keyspace) {
         client.reply(caller, |out| _ = out.null_array());
         return Ok(());
@@ -182,6 +183,7 @@ pub fn exec(client: &mut Client, caller: &mut Caller<'_, '_>, _: Arguments<'_>) 
     let uses_connection = queue.commands.iter().any(|(spec, _)| matches!(spec.run, Run::OnLoop(_)));
     let ticket = uses_connection.then(|| caller.cx.ticket());
     let reply = queue.run(client, caller, keyspace);
+    drop(exclusive);
     match ticket {
         Some(ticket) => ticket.reply(reply),
         None => caller.cx.write(reply),
@@ -195,7 +197,7 @@ impl Queue {
         &self,
         client: &mut Client,
         caller: &mut Caller<'_, '_>,
-        mut keyspace: Keyspace<'_>,
+        mut keyspace: Keyspace<'_, '_>,
     ) -> Vec<u8> {
         let mut reply = Vec::new();
         Writer::new(&mut reply, client.protocol).array(self.commands.len());

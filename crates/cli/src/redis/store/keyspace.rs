@@ -1,33 +1,42 @@
 //! The operations on keys, which work the same inside a transaction and outside one.
 
+use std::ops::{Deref, DerefMut};
+use std::sync::MutexGuard;
+
 use super::shard::{Clock, Entry, Key, NEVER, Shard, cost, now_ms};
 use super::{ALL_SHARDS, Full, Locked, Store, shard_index};
 
-/// A command's way into the store. Each operation is atomic, and those of an
-/// [`exclusive`](Self::exclusive) keyspace are atomic together.
-pub struct Keyspace<'a> {
-    store: &'a Store,
+/// A command's way into the store. Each operation is atomic, and those that share an [`Exclusive`]
+/// are atomic together.
+pub struct Keyspace<'a, 'store> {
+    store: &'store Store,
     /// `None` if each operation locks what it needs.
-    exclusive: Option<Box<Exclusive<'a>>>,
+    exclusive: Option<&'a mut Exclusive<'store>>,
 }
 
-/// Every shard, and the time at which they were locked.
-struct Exclusive<'a> {
-    locked: Locked<'a>,
+/// The whole store, locked. Until this is dropped, no other thread reads or writes a key, and no
+/// key expires.
+pub struct Exclusive<'store> {
+    store: &'store Store,
+    locked: Locked<'store>,
     now_ms: u64,
 }
 
-impl<'a> Keyspace<'a> {
-    /// Other threads may use the store between two of its operations.
-    #[inline]
-    pub fn shared(store: &'a Store) -> Self {
-        Self { store, exclusive: None }
+impl<'store> Exclusive<'store> {
+    pub fn lock(store: &'store Store) -> Self {
+        Self { store, locked: store.lock_chosen(ALL_SHARDS), now_ms: now_ms() }
     }
 
-    /// Until it is dropped, no other thread reads or writes a key, and no key expires.
-    pub fn exclusive(store: &'a Store) -> Self {
-        let locked = store.lock_chosen(ALL_SHARDS);
-        Self { store, exclusive: Some(Box::new(Exclusive { locked, now_ms: now_ms() })) }
+    pub fn keyspace(&mut self) -> Keyspace<'_, 'store> {
+        Keyspace { store: self.store, exclusive: Some(self) }
+    }
+}
+
+impl<'store> Keyspace<'_, 'store> {
+    /// Other threads may use the store between two of its operations.
+    #[inline]
+    pub fn shared(store: &'store Store) -> Self {
+        Self { store, exclusive: None }
     }
 
     pub fn used_memory(&self) -> usize {
@@ -55,7 +64,7 @@ impl<'a> Keyspace<'a> {
 
     pub fn get<T>(&mut self, key: &[u8], read: impl FnOnce(Option<&[u8]>) -> T) -> T {
         let (key, clock) = (self.store.key(key), self.clock());
-        self.with_shard(key.hash, |shard| read(shard.live(key, clock).map(Entry::value)))
+        read(self.shard(key.hash).live(key, clock).map(Entry::value))
     }
 
     pub fn get_many<'k, T>(
@@ -75,8 +84,7 @@ impl<'a> Keyspace<'a> {
     /// `None` for a missing key, `Some(None)` for one that does not expire.
     pub fn time_to_live_ms(&mut self, key: &[u8]) -> Option<Option<u64>> {
         let (key, clock) = (self.store.key(key), self.clock());
-        let deadline_ms =
-            self.with_shard(key.hash, |shard| Some(shard.live(key, clock)?.deadline_ms))?;
+        let deadline_ms = self.shard(key.hash).live(key, clock)?.deadline_ms;
         Some((deadline_ms != NEVER).then(|| deadline_ms.saturating_sub(clock.now_ms())))
     }
 
@@ -89,16 +97,15 @@ impl<'a> Keyspace<'a> {
         if_exists: Option<bool>,
     ) -> Result<bool, Full> {
         let (store, key, clock) = (self.store, self.store.key(key), self.clock());
-        self.with_shard(key.hash, |shard| {
-            if if_exists.is_some_and(|wanted| wanted != shard.live(key, clock).is_some()) {
-                return Ok(false);
-            }
-            let deadline_ms = time_to_live_ms.map_or(NEVER, |ms| clock.now_ms().saturating_add(ms));
-            if deadline_ms != NEVER && deadline_ms < shard.first_deadline_ms() {
-                store.sweeper.unpark();
-            }
-            store.put(shard, key, value, deadline_ms).map(|()| true)
-        })
+        let shard = &mut *self.shard(key.hash);
+        if if_exists.is_some_and(|wanted| wanted != shard.live(key, clock).is_some()) {
+            return Ok(false);
+        }
+        let deadline_ms = time_to_live_ms.map_or(NEVER, |ms| clock.now_ms().saturating_add(ms));
+        if deadline_ms != NEVER && deadline_ms < shard.first_deadline_ms() {
+            store.sweeper.unpark();
+        }
+        store.put(shard, key, value, deadline_ms).map(|()| true)
     }
 
     /// Sets all the keys or none. There must be room for them beside the values that they replace.
@@ -130,14 +137,13 @@ impl<'a> Keyspace<'a> {
         change: impl FnOnce(Option<&[u8]>) -> Result<i64, E>,
     ) -> Result<i64, E> {
         let (store, key, clock) = (self.store, self.store.key(key), self.clock());
-        self.with_shard(key.hash, |shard| {
-            let entry = shard.live(key, clock);
-            let deadline_ms = entry.map_or(NEVER, |entry| entry.deadline_ms);
-            let number = change(entry.map(Entry::value))?;
-            let mut digits = itoa::Buffer::new();
-            store.put(shard, key, digits.format(number).as_bytes(), deadline_ms)?;
-            Ok(number)
-        })
+        let shard = &mut *self.shard(key.hash);
+        let entry = shard.live(key, clock);
+        let deadline_ms = entry.map_or(NEVER, |entry| entry.deadline_ms);
+        let number = change(entry.map(Entry::value))?;
+        let mut digits = itoa::Buffer::new();
+        store.put(shard, key, digits.format(number).as_bytes(), deadline_ms)?;
+        Ok(number)
     }
 
     /// Returns how many of the keys existed.
@@ -172,24 +178,48 @@ impl<'a> Keyspace<'a> {
         }
     }
 
-    /// Runs `work` on the shard of the key with this hash, under its lock.
+    /// The shard of the key with this hash, under its lock.
     #[inline(always)]
-    pub(super) fn with_shard<T>(&mut self, hash: u64, work: impl FnOnce(&mut Shard) -> T) -> T {
-        let mut guard;
-        work(match &mut self.exclusive {
-            None => {
-                guard = self.store.lock(shard_index(hash));
-                &mut guard
-            }
-            Some(exclusive) => exclusive.locked.shard(hash),
-        })
+    pub(super) fn shard(&mut self, hash: u64) -> LockedShard<'_> {
+        match &mut self.exclusive {
+            None => LockedShard::Own(self.store.lock(shard_index(hash))),
+            Some(exclusive) => LockedShard::Lent(exclusive.locked.shard(hash)),
+        }
     }
 
     /// Runs `work` while at least the shards that have a bit in `chosen` are locked.
-    fn with_shards<T>(&mut self, chosen: u64, work: impl FnOnce(&mut Locked<'a>) -> T) -> T {
+    fn with_shards<T>(&mut self, chosen: u64, work: impl FnOnce(&mut Locked<'store>) -> T) -> T {
         match &mut self.exclusive {
             None => work(&mut self.store.lock_chosen(chosen)),
             Some(exclusive) => work(&mut exclusive.locked),
+        }
+    }
+}
+
+/// A shard that is locked, for one operation or as part of an [`Exclusive`].
+pub(super) enum LockedShard<'a> {
+    Own(MutexGuard<'a, Shard>),
+    Lent(&'a mut Shard),
+}
+
+impl Deref for LockedShard<'_> {
+    type Target = Shard;
+
+    #[inline(always)]
+    fn deref(&self) -> &Shard {
+        match self {
+            Self::Own(guard) => guard,
+            Self::Lent(shard) => shard,
+        }
+    }
+}
+
+impl DerefMut for LockedShard<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Shard {
+        match self {
+            Self::Own(guard) => guard,
+            Self::Lent(shard) => shard,
         }
     }
 }

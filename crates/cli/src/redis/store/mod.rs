@@ -14,7 +14,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 use std::{array, io};
 
-pub use keyspace::Keyspace;
+pub use keyspace::{Exclusive, Keyspace};
 use shard::{Entry, Key, NEVER, Shard, cost, now_ms};
 pub use watches::Watches;
 

@@ -98,12 +98,13 @@ fn keys_set_together_are_seen_together() {
 #[test]
 fn no_key_expires_during_a_transaction() {
     let store = Store::start(usize::MAX).unwrap();
-    let mut keyspace = Keyspace::exclusive(&store);
+    let mut exclusive = Exclusive::lock(&store);
+    let mut keyspace = exclusive.keyspace();
     keyspace.set(b"k", b"v", Some(1), None).unwrap();
     let deadline_ms = now_ms() + 1;
     while now_ms() <= deadline_ms {}
     assert_eq!(keyspace.time_to_live_ms(b"k"), Some(Some(1)));
-    drop(keyspace);
+    drop(exclusive);
     assert_eq!(value(&store, b"k"), None);
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::shard::{NEVER, Shard};
+use super::shard::NEVER;
 use super::{Keyspace, Store, shard_index};
 
 /// The keys that one client watches.
@@ -11,8 +11,8 @@ use super::{Keyspace, Store, shard_index};
 /// A key is known by its secret 64-bit hash alone. If two keys had the same one, the worst result
 /// would be a transaction that fails for a change to the other key, and is tried again.
 ///
-/// Adding a key and dropping the set take locks, so a thread does neither while it has an exclusive
-/// [`Keyspace`].
+/// Adding a key and dropping the set take locks, so a thread does neither while it has an
+/// [`Exclusive`](super::Exclusive).
 pub struct Watches {
     store: Arc<Store>,
     seen: HashMap<u64, Seen>,
@@ -39,19 +39,18 @@ impl Watches {
         let key = self.store.key(key);
         let mut keyspace = Keyspace::shared(&self.store);
         let clock = keyspace.clock();
-        let begin = |shard: &mut Shard| Seen {
+        let mut shard = keyspace.shard(key.hash);
+        self.seen.entry(key.hash).or_insert_with(|| Seen {
             version: shard.watch(key.hash),
             deadline_ms: shard.live(key, clock).map_or(NEVER, |entry| entry.deadline_ms),
-        };
-        self.seen.entry(key.hash).or_insert_with(|| keyspace.with_shard(key.hash, begin));
+        });
     }
 
     /// Whether one of the keys was written, was removed or has expired since it was added.
-    pub fn has_changed(&self, keyspace: &mut Keyspace<'_>) -> bool {
+    pub fn has_changed(&self, keyspace: &mut Keyspace<'_, '_>) -> bool {
         let clock = keyspace.clock();
         self.seen.iter().any(|(&hash, seen)| {
-            clock.is_past(seen.deadline_ms)
-                || keyspace.with_shard(hash, |shard| shard.version(hash)) != seen.version
+            clock.is_past(seen.deadline_ms) || keyspace.shard(hash).version(hash) != seen.version
         })
     }
 }
