@@ -231,7 +231,7 @@ impl Dice {
                 (1, |_| Action::Hog),
                 (2, |_| Action::Drain),
                 (1, |_| Action::Stop),
-                (10, |d| Action::Say(d.client(), d.random.usize(..2), d.record())),
+                (24, |d| Action::Say(d.client(), pick(&mut d.random, &[0, 0, 1]), d.record())),
             ],
         );
         self.clients += usize::from(matches!(action, Action::Connect | Action::Dial(_)));
