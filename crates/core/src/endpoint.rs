@@ -5,8 +5,6 @@ use std::{fmt, io};
 
 use spheromak_driver::Address;
 
-use crate::host::{self, Host};
-
 /// `HOST:PORT`, `unix:PATH`, or a list of addresses: a place to listen on or to connect to.
 #[derive(Clone, Debug)]
 pub struct Endpoint(Place);
@@ -50,28 +48,6 @@ impl Endpoint {
             return Err(io::Error::new(io::ErrorKind::NotFound, "it has no address"));
         }
         Ok(addresses)
-    }
-
-    /// Binds the first of its addresses that this host has.
-    pub(crate) fn bind<T>(
-        &self,
-        host: &Host,
-        bind: impl Fn(&Address) -> io::Result<T>,
-    ) -> io::Result<T> {
-        let attempt = || {
-            let mut outcome = Err(io::ErrorKind::NotFound.into());
-            for address in host::resolve(host, self)? {
-                outcome = bind(&address);
-                // Another address of the same name would leave its clients split between two servers.
-                if !outcome.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::AddrInUse) {
-                    break;
-                }
-            }
-            outcome
-        };
-        attempt().map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot listen on {self}: {error}"))
-        })
     }
 }
 

@@ -4,7 +4,8 @@ use std::io;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use crate::group::{Group, Phase};
+use crate::phase::Phase;
+use crate::shared::Shared;
 use crate::{EventLoop, LoopContext, LoopHandle, Settings};
 
 /// Starts a thread, builds an [`EventLoop`] there, and hands back its [`LoopHandle`].
@@ -32,22 +33,22 @@ impl<S: 'static> EventLoopThread<S> {
         settings: Settings,
         make_state: impl FnOnce() -> S + Send + 'static,
     ) -> io::Result<Self> {
-        Ok(Self::in_group(Group::new(settings, 1, false), 0, make_state, |_| Ok(()))?.0)
+        Ok(Self::of_server(Shared::for_one_loop(settings), 0, make_state, |_| Ok(()))?.0)
     }
 
     /// Also returns what `set_up` did on the loop before its first turn.
-    pub(crate) fn in_group<T: Send + 'static>(
-        group: Arc<Group>,
+    pub(crate) fn of_server<T: Send + 'static>(
+        shared: Arc<Shared>,
         index: usize,
         make_state: impl FnOnce() -> S + Send + 'static,
         set_up: impl FnOnce(&mut LoopContext<S>) -> io::Result<T> + Send + 'static,
     ) -> io::Result<(Self, T)> {
-        let handle = LoopHandle::new(group.clone(), index);
+        let handle = LoopHandle::new(shared.clone(), index as u16);
         let (report, reported) = mpsc::channel();
         let thread =
             thread::Builder::new().name(format!("spheromak-{index}")).spawn(move || {
-                let driver = group.settings.backend.open()?;
-                let mut event_loop = EventLoop::in_group(make_state(), driver, group, index);
+                let driver = shared.group().settings().backend.open()?;
+                let mut event_loop = EventLoop::of_server(make_state(), driver, shared, index);
                 _ = report.send(set_up(&mut event_loop.context())?);
                 event_loop.run().map(drop)
             })?;
@@ -73,7 +74,7 @@ impl<S: 'static> EventLoopThread<S> {
 impl<S> Drop for EventLoopThread<S> {
     fn drop(&mut self) {
         if let Some(thread) = self.thread.take() {
-            self.handle.group.advance(Phase::Stopping);
+            self.handle.shared().group().advance(Phase::Stopping);
             if thread.thread().id() != thread::current().id() {
                 _ = thread.join();
             }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use spheromak_driver::{Address, Stream};
 
-use crate::Endpoint;
+use crate::endpoint::Endpoint;
 
 /// A simulated machine: what loops would otherwise ask of the operating system, apart from their
 /// drivers. Where there is one, nothing may start a thread, open a socket or look up a name.
@@ -31,4 +31,26 @@ pub(crate) fn resolve(host: &Host, endpoint: &Endpoint) -> io::Result<Vec<Addres
         Some(host) if endpoint.needs_lookup() => host.resolve(endpoint),
         _ => endpoint.resolve(),
     }
+}
+
+/// Binds the first of the endpoint's addresses that the machine has.
+pub(crate) fn bind<T>(
+    host: &Host,
+    endpoint: &Endpoint,
+    bind: impl Fn(&Address) -> io::Result<T>,
+) -> io::Result<T> {
+    let attempt = || {
+        let mut outcome = Err(io::ErrorKind::NotFound.into());
+        for address in resolve(host, endpoint)? {
+            outcome = bind(&address);
+            // Another address of the same name would leave its clients split between two servers.
+            if !outcome.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::AddrInUse) {
+                break;
+            }
+        }
+        outcome
+    };
+    attempt().map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot listen on {endpoint}: {error}"))
+    })
 }

@@ -11,12 +11,19 @@
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
 
+mod accept;
+mod api;
 pub mod backplane;
 mod buffer_pool;
+mod by_slot;
+mod callback;
+mod clock;
 pub mod codec;
 mod connection;
-mod context;
+mod counters;
 mod debug;
+mod dial;
+mod directory;
 mod endpoint;
 mod error;
 mod event_loop;
@@ -24,43 +31,52 @@ mod event_loop_thread;
 mod filter;
 mod group;
 mod handler;
-mod handles;
 mod host;
-mod loop_context;
-mod observer;
+mod jobs;
+mod links;
+mod lock;
+mod mail;
+mod panics;
+mod phase;
 pub mod proxy_protocol;
 mod reactor;
 mod server;
-mod session;
+mod service;
 mod settings;
+mod shared;
 mod slab;
 mod stats;
+mod strand;
+mod table;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod tidying;
 mod timers;
 #[cfg(feature = "tls")]
 pub mod tls;
+mod toolbox;
 mod topics;
 mod watch;
+mod watchers;
 
+pub use accept::{Arrival, Balance, Listener, ListenerId, ParseBalanceError};
+pub use api::{
+    ConnHandle, Connection, Context, LoopContext, LoopHandle, Reconnecting, Ticket, TimerId,
+};
 pub use bytes::Bytes;
-pub use connection::{Backoff, Connection, LinkError, Reconnecting, Target};
-pub use context::Context;
+pub use callback::TopicObserver;
+pub use dial::{Backoff, Target};
+pub use directory::ConnId;
 pub use endpoint::Endpoint;
 pub use error::{CloseReason, Error, Result, SendError};
 pub use event_loop::EventLoop;
 pub use event_loop_thread::EventLoopThread;
 pub use filter::Filter;
-pub use group::ConnId;
 pub use handler::{FnHandler, Handler, from_fn};
-pub use handles::{ConnHandle, LoopHandle, Ticket};
+pub use links::LinkError;
 pub use log;
-pub use loop_context::LoopContext;
-pub use observer::TopicObserver;
 pub use reactor::Reactor;
-pub use server::{
-    Arrival, Balance, Listener, ListenerId, ParseBalanceError, Running, Server, serve,
-};
+pub use server::{Running, Server, serve};
 pub use settings::{Limits, Settings};
 pub use spheromak_driver::process::systemd_sockets;
 pub use spheromak_driver::{
@@ -68,6 +84,6 @@ pub use spheromak_driver::{
     poller,
 };
 pub use stats::{LoopStats, Stats};
-pub use timers::TimerId;
 pub use topics::Lag;
-pub use watch::{Channel, ChannelId, Datagram, DatagramHandler, Udp, UdpId, signal};
+pub use watch::{ChannelId, Udp, UdpId};
+pub use watchers::{Channel, Datagram, DatagramHandler, signal};

@@ -1,260 +1,663 @@
-//! All of a loop but the user's state.
+//! One loop without the user's state. It owns the parts, wires them together, and runs the turn.
+//!
+//! No part knows another beside it. What one must hear from another passes through here.
 
 use std::any::Any;
-use std::collections::BTreeMap;
-use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
-use spheromak_driver::Driver;
+use spheromak_driver::{Driver, Event, Ready, Stream, Wait};
 
-use crate::connection::Connections;
-use crate::group::{Content, Group, Outbox, Phase, Port, Work};
-use crate::server::Acceptor;
-use crate::stats::Counters;
-use crate::timers::{Timer, TimerQueue, nanos};
-use crate::topics::Topics;
+use crate::accept::{Acceptors, Client};
+use crate::callback::Tasks;
+use crate::clock::nanos;
+use crate::connection::{ConnectionMut, Ending, Outcome, Released};
+use crate::dial::Dialer;
+use crate::directory::ConnId;
+use crate::error::{CloseReason, SendError};
+use crate::group::Port;
+use crate::jobs::Jobs;
+use crate::links::Links;
+use crate::mail::{Content, Luggage, Mail, Mailroom, Parcel};
+use crate::panics;
+use crate::phase::Phase;
+use crate::service::Visit;
+use crate::shared::Shared;
+use crate::table::Table;
+use crate::tidying::Tidying;
+use crate::timers::{Chore, Due, Routine};
+use crate::toolbox::Toolbox;
+use crate::topics::{Observation, Topics};
 use crate::watch::Watches;
-use crate::{ConnHandle, ConnId, Connection, Limits, SendError};
 
-/// Lines that peers can cause are logged at this rate at most.
-const LOG_LINES: u32 = 10;
-const LOG_WINDOW: Duration = Duration::from_secs(10);
+const TIMERS_PER_TURN: usize = 1024;
+const TASKS_PER_TURN: usize = 4096;
+/// So many tasks at once make a burst, in which one more look is cheaper than being woken again.
+const BURST_TASKS: usize = 4;
+/// There are two, so that what one connection's service sends to another leaves in the same turn.
+const SERVICE_PASSES: usize = 2;
 
 /// A loop's connections, timers and topics: what every context dereferences to.
 pub struct Reactor {
-    pub(crate) driver: Box<dyn Driver>,
-    pub(crate) connections: Connections,
-    pub(crate) limits: Limits,
-    pub(crate) timers: TimerQueue<Timer>,
-    pub(crate) topics: Topics,
-    pub(crate) outbox: Outbox,
-    /// For the pool, which gets it once a turn.
-    pub(crate) work: Vec<Work>,
-    pub(crate) acceptors: BTreeMap<u64, Acceptor>,
-    pub(crate) watches: Watches,
-    /// The last id given to a listener or a watched descriptor.
-    pub(crate) last_source: u64,
-    pub(crate) group: Arc<Group>,
-    pub(crate) index: u16,
-    /// The group's phase, as far as this loop has acted on it.
-    pub(crate) phase: Phase,
-    /// The type of the handler that ran last.
-    pub(crate) last_handler: &'static str,
-    turn_started: Instant,
-    pub(crate) random: fastrand::Rng,
-    /// The end of the current log window, and the lines in it.
-    log_window: (u64, u32),
+    table: Table,
+    topics: Topics,
+    links: Links,
+    dialer: Dialer,
+    acceptors: Acceptors,
+    watches: Watches,
+    mailroom: Mailroom,
+    jobs: Jobs,
+    tidying: Tidying,
+    shared: Arc<Shared>,
+    turn: Turn,
 }
 
+/// What one turn leaves for the next.
+struct Turn {
+    started: Instant,
+    ended_at: u64,
+    /// When a turn last did something.
+    active_at: u64,
+    /// The tasks that were taken from the port and have not run.
+    tasks: Tasks,
+    /// The port may hold more tasks.
+    expects_tasks: bool,
+}
+
+/// The parts, each handed out with what it needs to work.
 impl Reactor {
-    pub(crate) fn new(mut driver: Box<dyn Driver>, group: Arc<Group>, index: usize) -> Self {
-        group.ports[index].waker.get_or_init(|| driver.waker());
-        if let Some(least_bytes) = group.settings.zero_copy_bytes {
+    pub(crate) fn new(mut driver: Box<dyn Driver>, shared: Arc<Shared>, loop_index: u16) -> Self {
+        let group = shared.group();
+        group.port(loop_index).set_waker(driver.waker());
+        if let Some(least_bytes) = group.settings().zero_copy_bytes {
             driver.use_zero_copy(least_bytes.max(1));
         }
+        let (started, tasks) = (driver.now(), Tasks::default());
         Self {
-            turn_started: driver.now(),
-            random: fastrand::Rng::with_seed(driver.seed()),
-            driver,
-            connections: Connections::default(),
-            limits: group.settings.limits,
-            timers: TimerQueue::new(),
-            topics: Topics::default(),
-            outbox: Outbox::new(),
-            work: Vec::new(),
-            acceptors: BTreeMap::new(),
-            watches: Watches::default(),
-            last_source: 0,
-            group,
-            index: index as u16,
-            phase: Phase::Running,
-            last_handler: "",
-            log_window: (0, 0),
+            dialer: Dialer::new(driver.seed()),
+            table: Table::new(driver, group.clone(), loop_index),
+            topics: Topics::new(group.clone(), shared.audience().clone(), loop_index),
+            links: Links::default(),
+            acceptors: Acceptors::new(group.clone()),
+            watches: Watches::new(loop_index),
+            mailroom: Mailroom::new(shared.post().clone(), loop_index),
+            jobs: Jobs::new(shared.pool().clone(), group.settings().limits.jobs),
+            tidying: Tidying::default(),
+            turn: Turn { started, ended_at: 0, active_at: 0, tasks, expects_tasks: false },
+            shared,
         }
     }
 
-    /// Queues a message for a connection on any loop, whose own encoder frames it.
-    ///
-    /// One loop's messages to one connection keep their order. After [`SendError::Full`] the
-    /// receiver's handler gets `on_drain` or `on_close`.
-    pub fn send_to(&mut self, id: ConnId, payload: impl AsRef<[u8]>) -> Result<(), SendError> {
-        match self.find(id) {
-            Some(slot) => self.send_to_neighbour(slot, payload.as_ref()),
-            None => self.mail(id, Content::Message(payload.as_ref().to_vec().into())),
-        }
-    }
-
-    /// Closes a connection on any loop, after all that is queued for it.
-    pub fn disconnect(&mut self, id: ConnId) {
-        match self.connection(id) {
-            Some(mut connection) => connection.close(),
-            None => _ = self.mail(id, Content::Close),
-        }
-    }
-
-    /// A connection that is on this loop. Writes through it count as its own: they are never
-    /// refused, so mind [`is_full`](Connection::is_full).
-    pub fn connection(&mut self, id: ConnId) -> Option<Connection<'_>> {
-        self.find(id).map(|slot| Connection { reactor: self, slot })
-    }
-
-    /// A handle to a connection on any loop, for other threads.
-    pub fn handle_for(&self, id: ConnId) -> ConnHandle {
-        ConnHandle { group: self.group.clone(), id }
-    }
-
-    /// The time on the clock that timers follow. In a simulation it is the virtual one.
     #[inline]
-    pub fn now(&self) -> Instant {
-        self.driver.now()
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.shared
     }
 
+    #[inline(always)]
+    pub(crate) fn table(&self) -> &Table {
+        &self.table
+    }
+
+    #[inline(always)]
+    pub(crate) fn table_mut(&mut self) -> &mut Table {
+        &mut self.table
+    }
+
+    #[inline]
+    pub(crate) fn toolbox(&self) -> &Toolbox {
+        self.table.toolbox()
+    }
+
+    #[inline]
+    pub(crate) fn toolbox_mut(&mut self) -> &mut Toolbox {
+        self.table.toolbox_mut()
+    }
+
+    pub(crate) fn subscriptions_of(&self, slot: u32) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.topics.subscriptions(slot)
+    }
+
+    #[inline]
+    pub(crate) fn topics_mut(&mut self) -> (&mut Topics, &mut Table) {
+        (&mut self.topics, &mut self.table)
+    }
+
+    #[inline]
+    pub(crate) fn links_mut(&mut self) -> (&mut Links, &mut Table) {
+        (&mut self.links, &mut self.table)
+    }
+
+    pub(crate) fn dialer_mut(&mut self) -> (&mut Dialer, &mut Table) {
+        (&mut self.dialer, &mut self.table)
+    }
+
+    pub(crate) fn jobs_mut(&mut self) -> &mut Jobs {
+        &mut self.jobs
+    }
+
+    pub(crate) fn acceptors_mut(&mut self) -> (&mut Acceptors, &mut Toolbox) {
+        (&mut self.acceptors, self.table.toolbox_mut())
+    }
+
+    #[inline]
+    pub(crate) fn watches_mut(&mut self) -> (&mut Watches, &mut Toolbox) {
+        (&mut self.watches, self.table.toolbox_mut())
+    }
+
+    /// A connection whose output is about to change. What this loop has published before comes first.
+    #[inline(always)]
+    pub(crate) fn for_writing(&mut self, slot: u32) -> ConnectionMut<'_> {
+        self.topics.catch_up(&mut self.table, slot);
+        self.table.get_mut(slot)
+    }
+
+    /// Like [`for_writing`](Self::for_writing), for a reply that comes from the pool or from a ticket.
+    pub(crate) fn for_late_reply(&mut self, slot: u32) -> (&mut Jobs, ConnectionMut<'_>) {
+        self.topics.catch_up(&mut self.table, slot);
+        (&mut self.jobs, self.table.get_mut(slot))
+    }
+
+    /// Runs user code that is given the reactor. If that panics, this logs so and returns `None`.
+    #[inline]
+    pub(crate) fn guard<T>(&mut self, what: &str, run: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        panics::catch(|| run(self))
+            .map_err(|panic| self.toolbox_mut().log_panic(&what, &panic))
+            .ok()
+    }
+
+    #[inline]
+    fn port(&self) -> &Port {
+        self.shared.group().port(self.toolbox().loop_index())
+    }
+}
+
+/// The turn.
+impl Reactor {
     /// What [`now`](Self::now) was when this turn of the loop began. It reads no clock, so it is
     /// cheap enough for every message.
     #[inline]
     pub fn turn_started(&self) -> Instant {
-        self.turn_started
+        self.turn.started
     }
 
-    /// The limits that this loop runs under.
-    pub fn limits(&self) -> &Limits {
-        &self.limits
+    /// Takes turns until the loop has been stopped or has drained. `state` is the loop's state.
+    pub(crate) fn run(&mut self, state: &mut dyn Any) -> io::Result<()> {
+        while let Some(wait) = self.next_wait() {
+            self.turn(state, wait)?;
+        }
+        Ok(())
     }
 
-    /// The name of the back end that this loop runs on.
-    pub fn backend(&self) -> &'static str {
-        self.driver.name()
+    /// How long the next turn may sleep, or `None` once the loop only needs to [finish](Self::finish).
+    pub(crate) fn next_wait(&self) -> Option<Wait> {
+        let group = self.shared.group();
+        match self.toolbox().phase() {
+            Phase::Draining if self.table.is_empty() && group.is_drained() => return None,
+            Phase::Stopping => return None,
+            Phase::Running | Phase::Draining => {}
+        }
+        let Turn { ended_at, active_at, .. } = self.turn;
+        let is_polling = ended_at - active_at < nanos(group.settings().busy_poll);
+        let deadline = self.toolbox().timers.next_deadline();
+        let is_due = deadline.is_some_and(|deadline| deadline <= ended_at);
+        if is_due || is_polling || self.has_work_left() || !self.port().doze() {
+            return Some(Wait::Now);
+        }
+        let until = deadline.and_then(|deadline| self.toolbox().instant_at(deadline));
+        Some(until.map_or(Wait::Forever, Wait::Until))
     }
 
-    /// This loop's index among the server's.
-    pub fn loop_index(&self) -> usize {
-        self.index.into()
+    fn has_work_left(&self) -> bool {
+        self.turn.expects_tasks
+            || !self.turn.tasks.is_empty()
+            || self.table.has_scheduled()
+            || self.has_outgoing_mail()
+            || self.jobs.has_pending()
+            || self.dialer.has_lookups()
+            || self.topics.has_unobserved()
     }
 
-    /// How many loops serve connections.
-    pub fn loop_count(&self) -> usize {
-        self.group.serving
+    /// Waits, and then runs each phase once.
+    pub(crate) fn turn(&mut self, state: &mut dyn Any, wait: Wait) -> io::Result<()> {
+        self.toolbox_mut().driver.wait(wait)?;
+        let is_rung = self.port().answer();
+        self.turn.started = self.toolbox().driver.now();
+        let started_at = self.toolbox().clock_at(self.turn.started);
+        self.toolbox().counters().begin_turn(started_at);
+        self.shared.watchdog().rouse();
+
+        let had_events = self.dispatch_events(state);
+        let is_stopping = is_rung && self.shared.group().phase() == Phase::Stopping;
+        let had_timers = !is_stopping && self.run_timers(state, started_at);
+        if is_rung {
+            self.turn.expects_tasks = true;
+            self.exchange_mail();
+        }
+        self.run_tasks(state, TASKS_PER_TURN);
+        if is_rung {
+            self.follow_phase();
+        }
+        self.settle(state);
+        // A close that the driver has confirmed at once need not wait for another turn.
+        self.dispatch_events(state);
+
+        self.turn.ended_at = self.toolbox().clock();
+        if had_events || had_timers || is_rung {
+            self.turn.active_at = self.turn.ended_at;
+        }
+        self.toolbox().counters().end_turn(started_at, self.turn.ended_at);
+        Ok(())
     }
 
-    /// The loop that `key`, such as a room's name, belongs to. Every loop gives the same answer.
-    pub fn loop_for(&self, key: impl Hash) -> usize {
-        let mut hasher = DefaultHasher::new();
-        key.hash(&mut hasher);
-        (hasher.finish() % self.group.serving as u64) as usize
+    /// Returns whether the driver had an event.
+    fn dispatch_events(&mut self, state: &mut dyn Any) -> bool {
+        let mut had_events = false;
+        while let Some(event) = self.toolbox_mut().driver.next_event() {
+            had_events = true;
+            match event {
+                Event::Received(slot, mut input) => {
+                    Visit::new(self, state, slot).receive(&mut input);
+                    self.toolbox_mut().driver.recycle(input);
+                }
+                Event::Readable(slot) => self.links.splice_input(&mut self.table, slot),
+                Event::Sent(slot, sent) => self.table.get_mut(slot).sent(sent),
+                Event::Ended(slot, result) => self.table.get_mut(slot).peer_finished(result),
+                Event::Connected(slot, result) => {
+                    self.dialer.connected(&mut self.table, slot, result)
+                }
+                Event::Released(slot, stream) => self.released(slot, stream),
+                Event::Accepted(id, result) => self.accepted(state, id, result),
+                Event::Ready(id, ready) => self.serve_watch(state, id, ready),
+            }
+        }
+        had_events
     }
 
-    /// Shuts the whole server down gracefully: it stops accepting, each handler gets `on_shutdown`,
-    /// and what is still open after the [drain timeout](Limits::drain_timeout) is aborted.
-    ///
-    /// To end one connection, use [`Connection::close`] or [`Connection::shutdown_write`]. A
-    /// [`Connection`] has no `shutdown`, which would read as its own:
-    ///
-    /// ```compile_fail,E0599
-    /// fn quit(connection: &mut spheromak::Connection<'_>) {
-    ///     connection.shutdown();
-    /// }
-    /// ```
-    ///
-    /// ```
-    /// fn quit(connection: &mut spheromak::Connection<'_>) {
-    ///     connection.shutdown_server();
-    /// }
-    /// ```
-    pub fn shutdown_server(&self) {
-        self.group.advance(Phase::Draining);
+    /// Returns whether any was due.
+    fn run_timers(&mut self, state: &mut dyn Any, now: u64) -> bool {
+        if self.toolbox().timers.next_deadline().is_none_or(|deadline| deadline > now) {
+            return false;
+        }
+        for _ in 0..TIMERS_PER_TURN {
+            self.deliver_waiting_publications();
+            let Some(due) = self.table.pop_timer(now) else {
+                break;
+            };
+            match due {
+                Due::Once(callback) => _ = self.guard("a timer", |this| callback(this, state)),
+                Due::Every(key, mut callback) => {
+                    match self.guard("a timer", |this| callback(this, state)) {
+                        Some(()) => self.toolbox_mut().timers.put_back(key, callback),
+                        None => _ = self.toolbox_mut().timers.cancel(key),
+                    }
+                }
+                Due::Chore(chore) => self.do_chore(state, chore),
+                Due::Connection { slot, key, callback } => {
+                    Visit::new(self, state, slot).run_timer(key, callback)
+                }
+                Due::Deadline(slot) => self.table.get_mut(slot).deadline_passed(),
+                Due::Silence { slot, periods } => {
+                    Visit::new(self, state, slot).report_silence(periods)
+                }
+                Due::Nothing => {}
+            }
+        }
+        true
     }
 
-    /// Stops the whole server without waiting for peers. Each handler still gets `on_close`.
-    ///
-    /// To end one connection at once, use [`Connection::abort`]. A handler's
-    /// [`Context`](crate::Context) has no `stop`, which would read as the connection's:
-    ///
-    /// ```compile_fail,E0599
-    /// fn quit<H>(cx: &mut spheromak::Context<'_, H>) {
-    ///     cx.stop();
-    /// }
-    /// ```
-    ///
-    /// ```
-    /// fn quit<H>(cx: &mut spheromak::Context<'_, H>) {
-    ///     cx.stop_server();
-    /// }
-    /// ```
-    pub fn stop_server(&self) {
-        self.group.advance(Phase::Stopping);
+    fn do_chore(&mut self, state: &mut dyn Any, chore: Chore) {
+        match chore {
+            Chore::Routine(Routine::SweepIdle) => self.table.sweep_idle(),
+            Chore::Routine(Routine::SweepStalled) => self.table.sweep_stalled(),
+            Chore::Routine(Routine::RecheckPublishers) => {
+                self.topics.release_publishers(&mut self.table)
+            }
+            Chore::Routine(Routine::Tidy) => self.tidy(),
+            Chore::LookAtLink(slot) => self.links.look(&mut self.table, slot),
+            Chore::Redial(pause) => self.dialer.resume(&mut self.table, pause),
+            Chore::ResumeAccepting(id) => self.toolbox_mut().driver.resume_accepting(id),
+            Chore::ServeWatch(id) => self.serve_watch(state, id, Ready::empty()),
+            Chore::EndDrain => self.toolbox_mut().advance_phase(Phase::Stopping),
+        }
     }
 
-    /// Whether this loop is draining or stopping.
-    pub fn is_shutting_down(&self) -> bool {
-        self.phase > Phase::Running
-    }
-
-    /// Nanoseconds since the group's origin.
-    #[inline]
-    pub(crate) fn clock(&self) -> u64 {
-        self.clock_at(self.now())
-    }
-
-    #[inline]
-    pub(crate) fn clock_at(&self, time: Instant) -> u64 {
-        nanos(time.saturating_duration_since(self.group.origin))
-    }
-
-    /// Notes the time, and returns it as [`clock`](Self::clock) does.
-    #[inline]
-    pub(crate) fn start_turn(&mut self) -> u64 {
-        self.turn_started = self.now();
-        nanos(self.turn_started.saturating_duration_since(self.group.origin))
-    }
-
-    #[inline]
-    pub(crate) fn port(&self) -> &Port {
-        &self.group.ports[usize::from(self.index)]
-    }
-
-    #[inline]
-    pub(crate) fn counters(&self) -> &Counters {
-        &self.port().counters
-    }
-
-    pub(crate) fn pool_is_full(&self) -> bool {
-        self.group.pool.waiting() + self.work.len() >= self.limits.jobs
-    }
-
-    /// Runs user code. If that panics, it logs so and returns `None`.
-    #[inline]
-    pub(crate) fn guard<T>(&mut self, what: &str, run: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        catch_unwind(AssertUnwindSafe(|| run(self)))
-            .map_err(|panic| self.log_panic(&what, &*panic))
-            .ok()
-    }
-
-    #[cold]
-    pub(crate) fn log_panic(&mut self, what: &dyn fmt::Display, panic: &(dyn Any + Send)) {
-        self.log(log::Level::Error, format_args!("{what} panicked: {:?}", panic_text(panic)));
-    }
-
-    /// Logs a line that a peer can cause, unless this loop has logged ten in the last ten seconds.
-    pub fn log(&mut self, level: log::Level, line: fmt::Arguments<'_>) {
-        if !log::log_enabled!(level) {
+    fn run_tasks(&mut self, state: &mut dyn Any, budget: usize) {
+        if !self.turn.expects_tasks && self.turn.tasks.is_empty() {
             return;
         }
-        if self.clock() >= self.log_window.0 {
-            self.log_window = (self.deadline_in(LOG_WINDOW), 0);
+        let mut tasks = mem::take(&mut self.turn.tasks);
+        if tasks.is_empty() {
+            self.turn.expects_tasks = self.port().take_tasks(&mut tasks) >= BURST_TASKS;
         }
-        self.log_window.1 = self.log_window.1.saturating_add(1);
-        match self.log_window.1 {
-            ..LOG_LINES => log::log!(level, "{line}"),
-            LOG_LINES => log::log!(level, "{line} (more such lines are dropped for some seconds)"),
-            _ => {}
+        self.deliver_waiting_publications();
+        tasks.run(self, state, budget);
+        self.turn.tasks = tasks;
+    }
+
+    /// Acts on a drain or a stop that has been asked for.
+    fn follow_phase(&mut self) {
+        let (phase, toolbox) = (self.shared.group().phase(), self.table.toolbox_mut());
+        if phase <= toolbox.phase() {
+            return;
+        }
+        toolbox.advance_phase(phase);
+        self.acceptors.close_all(toolbox);
+        if phase == Phase::Draining {
+            toolbox.plan(Chore::EndDrain, toolbox.limits().drain_timeout);
+            self.table.announce_shutdown();
+            self.shared.group().count_drained();
+        }
+    }
+
+    /// The last phase of a turn: sends mail and jobs, and services the connections that need it.
+    fn settle(&mut self, state: &mut dyn Any) {
+        self.tidying.plan(&mut self.table);
+        for _ in 0..SERVICE_PASSES {
+            self.hand_over();
+            if !self.table.has_scheduled() {
+                return;
+            }
+            let slots = self.table.agenda().take();
+            slots.iter().for_each(|&slot| Visit::new(self, state, slot).service());
+            self.table.agenda().give_back(slots);
+        }
+        self.hand_over();
+    }
+
+    /// Passes on what the callbacks have left for the pool, the other loops and the observer.
+    #[inline]
+    fn hand_over(&mut self) {
+        if self.dialer.has_lookups() {
+            self.dialer
+                .take_lookups()
+                .into_iter()
+                .for_each(|(id, name)| self.jobs.look_up(id, name));
+        }
+        self.jobs.submit();
+        if self.has_outgoing_mail() {
+            self.exchange_mail();
+        }
+        self.mailroom.acknowledge();
+        if let Some(observation) = self.topics.take_observation() {
+            self.run_observer(observation);
+        }
+        self.topics.release_publishers(&mut self.table);
+    }
+
+    fn run_observer(&mut self, Observation { mut observer, changed_topics, batches }: Observation) {
+        if !changed_topics.is_empty() {
+            self.guard("the topic observer", |this| observer.on_audience(this, &changed_topics));
+        }
+        for batch in batches {
+            self.guard("the topic observer", |this| {
+                observer.on_published(this, &mut batch.observable())
+            });
+        }
+        self.topics.put_observer_back(observer);
+    }
+
+    /// Gives spare memory back, if a busy spell is over.
+    fn tidy(&mut self) {
+        if !self.tidying.look(&self.table) {
+            return;
+        }
+        self.table.shrink();
+        self.topics.shrink();
+        self.links.shrink();
+        self.dialer.shrink();
+        self.shared.tidy_hooks().call_all(self.table.toolbox_mut());
+        if self.shared.group().host().is_none() {
+            spheromak_driver::process::return_free_memory();
+        }
+    }
+
+    /// Runs the tasks that were accepted, closes every connection, and waits for the driver to confirm.
+    pub(crate) fn finish(&mut self, state: &mut dyn Any) {
+        self.toolbox_mut().advance_phase(Phase::Stopping);
+        self.acceptors.close_all(self.table.toolbox_mut());
+        self.port().refuse_tasks();
+        self.run_tasks(state, usize::MAX);
+        self.turn.expects_tasks = true;
+        self.run_tasks(state, usize::MAX);
+        self.exchange_mail();
+        let last_mail = self.mailroom.close_inbox();
+        self.deliver_all(last_mail);
+        // What the kernel takes without waiting still goes out.
+        self.settle(state);
+        let mut wait = Wait::Now;
+        while !self.table.is_empty() {
+            self.dispatch_events(state);
+            if self.table.is_empty() || self.toolbox_mut().driver.wait(wait).is_err() {
+                break;
+            }
+            self.dispatch_events(state);
+            self.table.kill_all();
+            self.settle(state);
+            self.dialer.close();
+            wait = Wait::Until(self.toolbox().driver.now() + Duration::from_millis(1));
+        }
+        self.settle(state);
+        self.watches.remove_all(self.table.toolbox_mut());
+        self.shared.loop_finished();
+    }
+
+    fn accepted(&mut self, state: &mut dyn Any, id: u64, result: io::Result<Stream>) {
+        let Some(client) = self.acceptors.accepted(self.table.toolbox_mut(), id, result) else {
+            return;
+        };
+        let (loop_index, group) = (client.loop_index(), self.shared.group());
+        if loop_index == self.toolbox().loop_index() {
+            return self.serve(state, client);
+        }
+        let serve = move |there: &mut Self, state: &mut dyn Any| there.serve(state, client);
+        if group.port(loop_index).post(serve, usize::MAX).is_err() {
+            group.remove_client(loop_index);
+        }
+    }
+
+    fn serve(&mut self, state: &mut dyn Any, client: Client) {
+        match client.admit(&mut self.table) {
+            Some(slot) => Visit::new(self, state, slot).service_fully(),
+            None => self.shared.group().remove_client(self.toolbox().loop_index()),
+        }
+    }
+
+    fn serve_watch(&mut self, state: &mut dyn Any, id: u64, ready: Ready) {
+        let id = self.watches.id_of(id);
+        let Some(watcher) = self.watches.take_watcher(id) else {
+            return;
+        };
+        self.deliver_waiting_publications();
+        let serve = |this: &mut Self| {
+            let watcher = watcher.ready(this, state, ready)?;
+            this.watches.put_watcher_back(id, watcher);
+            Some(())
+        };
+        if self.guard("a channel's callback", serve).flatten().is_none() {
+            self.watches.remove(self.table.toolbox_mut(), id);
         }
     }
 }
 
-pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> &str {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+/// Mail.
+impl Reactor {
+    /// Sends a letter at the end of the turn, behind what this loop has published so far.
+    pub(crate) fn mail(&mut self, to: ConnId, content: Content) -> Result<(), SendError> {
+        self.mailroom.add_publications(self.topics.take_batches(&mut self.table));
+        self.mailroom.add_letter(to, content)
+    }
+
+    #[inline]
+    fn has_outgoing_mail(&self) -> bool {
+        self.mailroom.has_outgoing() || self.topics.has_unsent()
+    }
+
+    /// Sends the outbox, and then delivers the inbox. In that order, what this loop has mailed to a
+    /// connection that is moving here arrives before this loop can write to it directly.
+    fn exchange_mail(&mut self) {
+        self.mailroom.add_publications(self.topics.take_batches(&mut self.table));
+        self.mailroom.send_outbox();
+        self.topics.note_sent();
+        let mail = self.mailroom.collect();
+        self.deliver_all(mail);
+    }
+
+    /// Call this before a callback. Whatever was published before the callback began is then
+    /// delivered by the subscriptions as they were, however the callback changes them.
+    #[inline]
+    pub(crate) fn deliver_waiting_publications(&mut self) {
+        if self.mailroom.has_publications_waiting() {
+            // The outbox stays where it can, so that this loop's publications travel as one batch.
+            match self.mailroom.collect_unless_arrival() {
+                Some(mail) => self.deliver_all(mail),
+                None => self.exchange_mail(),
+            }
+        }
+    }
+
+    fn deliver_all(&mut self, mut mail: Vec<Mail>) {
+        debug_assert!(self.toolbox().counters().running().is_none(), "mail came inside a callback");
+        let mut newcomers = Vec::new();
+        for mail in mail.drain(..) {
+            match mail {
+                Mail::Letter(to, content) => self.deliver(to, content),
+                Mail::Published(batch) => self.topics.receive(&mut self.table, &batch, &newcomers),
+                Mail::Arrival(parcel) => newcomers.push(self.arrive(*parcel)),
+            }
+        }
+        self.mailroom.give_back(mail);
+    }
+
+    fn deliver(&mut self, to: ConnId, content: Content) {
+        self.shared.post().uncount(to, &content);
+        let Some(slot) = self.table.find(to) else {
+            return self.toolbox_mut().discard("a message", content);
+        };
+        match content {
+            Content::Message(payload) => self.table.get_mut(slot).deliver_message(&payload),
+            Content::Raw(bytes) => self.table.get_mut(slot).deliver_bytes(&bytes),
+            Content::Call(callback) => self.table.get_mut(slot).push_call(callback),
+            Content::Answer(serial, answer) => {
+                self.table.get_mut(slot).store_answer(serial, answer)
+            }
+            Content::Resolved(found) => self.dialer.resolved(&mut self.table, slot, found),
+            Content::AskDrain => self.table.get_mut(slot).promise_drain(),
+            Content::Close => self.for_writing(slot).close_from_elsewhere(),
+            Content::Abort => self.table.get_mut(slot).abort(CloseReason::Aborted),
+        }
+    }
+}
+
+/// Closing and moving, which concern every part.
+impl Reactor {
+    /// Takes out of each part what it keeps for a connection.
+    fn detach(&mut self, slot: u32) -> Luggage {
+        // Every field is named, so that a new part does not compile until it is considered here.
+        let Self {
+            table,
+            topics,
+            links,
+            dialer,
+            acceptors: _,
+            watches: _,
+            mailroom: _,
+            jobs: _,
+            tidying: _,
+            shared: _,
+            turn: _,
+        } = self;
+        links.detach(slot);
+        Luggage {
+            timers: table.toolbox_mut().timers.detach(slot),
+            subscriptions: topics.detach(slot),
+            redial: dialer.detach(slot),
+        }
+    }
+
+    /// Gives each part what it is to keep for a connection that has moved here.
+    fn attach(&mut self, slot: u32, Luggage { timers, subscriptions, redial }: Luggage) {
+        self.toolbox_mut().timers.attach(slot, timers);
+        self.topics.attach(&mut self.table, slot, subscriptions);
+        self.dialer.attach(slot, redial);
+    }
+
+    /// Ends a dead connection, and tells the parts that others can see it through. Its handler is
+    /// told next, and then it is [dismantled](Self::dismantle).
+    pub(crate) fn end_connection(&mut self, slot: u32) -> Ending {
+        self.links.unlink(&mut self.table, slot);
+        let ending = self.table.end(slot);
+        self.topics.connection_ended(slot);
+        self.dialer.connection_ended(&mut self.table, slot, ending.outcome == Outcome::Closed);
+        ending
+    }
+
+    /// Drops all that is left of a connection that has ended, and frees its slot once the driver allows.
+    pub(crate) fn dismantle(&mut self, slot: u32) {
+        let Luggage { timers, subscriptions, redial } = self.detach(slot);
+        debug_assert!(subscriptions.is_empty() && redial.is_none(), "a part missed the end");
+        self.toolbox_mut().discard("a timer", timers);
+        self.table.get_mut(slot).dismantle();
+        if !self.table.get(slot).life().has_socket() {
+            self.free(slot);
+        }
+    }
+
+    fn free(&mut self, slot: u32) {
+        self.table.remove(slot);
+        self.tidying.plan(&mut self.table);
+    }
+
+    /// The driver has given a socket back.
+    fn released(&mut self, slot: u32, stream: Stream) {
+        match self.table.get_mut(slot).released() {
+            Released::Free { resets } => {
+                if resets {
+                    stream.reset();
+                }
+                self.free(slot);
+            }
+            Released::TryNextAddress => {
+                drop(stream);
+                self.dialer.try_next_address(&mut self.table, slot);
+            }
+            Released::Depart => {
+                if let Err(stream) = self.depart(slot, stream) {
+                    self.table.get_mut(slot).land(stream);
+                }
+            }
+        }
+    }
+
+    /// Sends a connection to its next loop. Gives the socket back if it has to stay.
+    fn depart(&mut self, slot: u32, stream: Stream) -> Result<(), Stream> {
+        // What it has sent from here must be on its way before anything that it sends from there.
+        self.exchange_mail();
+        let (connection, here) = (self.table.get(slot), self.toolbox().loop_index());
+        let there = connection.destination().unwrap_or(here);
+        if there == here
+            || connection.life().is_closing()
+            || self.toolbox().phase() == Phase::Stopping
+        {
+            return Err(stream);
+        }
+        self.shared.post().clone().forward((here, there), stream, |stream| {
+            let luggage = self.detach(slot);
+            Parcel { state: self.table.remove(slot), stream, luggage, undelivered: Vec::new() }
+        })
+    }
+
+    /// Returns the slot that the connection has here.
+    fn arrive(&mut self, Parcel { state, stream, luggage, undelivered }: Parcel) -> u32 {
+        let slot = self.table.add_moved(state, stream);
+        self.attach(slot, luggage);
+        for mail in undelivered {
+            match mail {
+                Mail::Letter(to, content) => self.deliver(to, content),
+                Mail::Published(batch) => self.topics.deliver_to(&mut self.table, slot, &batch),
+                Mail::Arrival(_) => unreachable!("a parcel holds no parcel"),
+            }
+        }
+        slot
+    }
 }

@@ -3,7 +3,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
     pub(crate) index: u32,
-    generation: u32,
+    pub(crate) generation: u32,
 }
 
 pub(crate) struct Slab<T> {
@@ -22,16 +22,15 @@ impl<T> Slab<T> {
         self.entries.len() - self.free.len()
     }
 
-    /// `make` is told the key. The caller gives each key a `generation` that no recent one has had.
+    /// The caller gives each key a `generation` that no recent one has had.
     #[inline]
-    pub(crate) fn insert_with(&mut self, generation: u32, make: impl FnOnce(Key) -> T) -> Key {
+    pub(crate) fn insert(&mut self, generation: u32, value: T) -> Key {
         let index = self.free.pop().unwrap_or_else(|| {
             self.entries.push((0, None));
             (self.entries.len() - 1) as u32
         });
-        let key = Key { index, generation };
-        self.entries[index as usize] = (generation, Some(make(key)));
-        key
+        self.entries[index as usize] = (generation, Some(value));
+        Key { index, generation }
     }
 
     #[inline]
@@ -53,11 +52,5 @@ impl<T> Slab<T> {
         let value = entry.1.take()?;
         self.free.push(key.index);
         Some(value)
-    }
-
-    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Key, &mut T)> {
-        (0..).zip(&mut self.entries).filter_map(|(index, (generation, value))| {
-            Some((Key { index, generation: *generation }, value.as_mut()?))
-        })
     }
 }

@@ -123,6 +123,13 @@ pub trait Codec: Default + Send + 'static {
         let _ = connection;
     }
 
+    /// The peer has sent nothing for `periods` of the length given to
+    /// [`Connection::watch_silence`]: 1 at the first call, 2 at the next, and so on until input comes.
+    /// A protocol with a heartbeat pings at the first, and gives up at the second.
+    fn on_silence(&mut self, connection: &mut Connection<'_>, periods: u32) {
+        let _ = (connection, periods);
+    }
+
     /// Appends the protocol's last words, such as an error reply or a closing frame. It runs once
     /// in an orderly close, behind every other reply, and not in an abort.
     fn farewell(&mut self, reason: &CloseReason, out: &mut Vec<u8>) {

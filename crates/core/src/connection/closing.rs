@@ -1,318 +1,323 @@
-//! How connections end.
+//! How a connection ends.
 //!
-//! An orderly close waits for owed replies, flushes, sends FIN, and discards input until the peer's
-//! EOF or a deadline. Every end then reports to the handler, and frees the slot once the driver
-//! has given the socket back.
+//! An orderly *close* waits for owed replies, flushes, sends FIN, and discards input until the peer's
+//! EOF or a deadline. A *kill* skips all that. Either way the connection then *ends*: its handler is
+//! told, and its slot is freed once the driver has given the socket back.
 
-use std::any::Any;
 use std::io::{self, ErrorKind};
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use spheromak_driver::Stream;
-
-use super::Flags;
-use super::deadlines::Deadline;
-use crate::group::Phase;
-use crate::session::Notice;
-use crate::{CloseReason, Reactor};
+use super::lifecycle::{Failure, Pending, Step};
+use super::timeouts::Deadline;
+use super::{ConnectionMut, ConnectionState, Hold, Released};
+use crate::error::CloseReason;
+use crate::phase::Phase;
 
 /// A draining server does not wait long for peers that have all their output.
 const DRAINING_LINGER: Duration = Duration::from_millis(200);
 
-impl Reactor {
-    /// Records why the connection ends. The first cause stands, unless it was an orderly one.
-    pub(super) fn blame(&mut self, slot: u32, reason: CloseReason) {
-        if self.has(slot, Flags::ENDED) {
+/// How a connection has ended, which decides what its handler is told.
+pub(crate) struct Ending {
+    pub(crate) outcome: Outcome,
+    pub(crate) reason: CloseReason,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    /// It was open, so its handler gets `on_close`.
+    Closed,
+    /// It was accepted and never opened. Its handler hears nothing.
+    Refused,
+    /// It was dialled and never opened, so its handler gets `on_connect_failed`.
+    ConnectFailed,
+}
+
+impl ConnectionState {
+    /// Why a handler that closes now probably does.
+    fn orderly_reason(&self) -> CloseReason {
+        if self.life.is_eof_reported() && self.life.is_truncated() {
+            CloseReason::Truncated
+        } else if self.life.is_eof_reported() {
+            CloseReason::PeerClosed
+        } else if self.notices.has_told_shutdown() {
+            CloseReason::Shutdown
+        } else {
+            CloseReason::Closed
+        }
+    }
+
+    /// Whether it closes because one of its sides meant it to, and has lost no output.
+    pub(crate) fn is_ending_well(&self) -> bool {
+        let reason = self.extras.as_ref().and_then(|extras| extras.close_reason.as_ref());
+        let is_meant = reason.is_none_or(|reason| {
+            reason.is_orderly() || matches!(reason, CloseReason::Idle | CloseReason::Truncated)
+        });
+        is_meant && !self.life.has_output_failed()
+    }
+
+    #[inline]
+    pub(crate) fn closes_when_idle(&self) -> bool {
+        self.notices.closes_when_idle()
+    }
+
+    #[inline]
+    fn next_step(&self) -> Step {
+        let owes_end_marker = self.filtering().is_some_and(|it| it.owes_end_marker());
+        self.life.next_step(Pending {
+            owes_replies: self.owes_replies(),
+            has_unsent_output: self.queued_bytes() > 0 || owes_end_marker,
+        })
+    }
+}
+
+/// The ways to begin the end.
+impl ConnectionMut<'_> {
+    /// Closes in order, unless it is closing already.
+    pub(crate) fn close(&mut self, reason: CloseReason) {
+        if !self.life.is_closing() {
+            self.close_for_fault(reason);
+        }
+    }
+
+    /// Like [`close`](Self::close), but if it is closing for an orderly reason, `reason` replaces that.
+    pub(super) fn close_for_fault(&mut self, reason: CloseReason) {
+        self.record_reason(reason);
+        self.finish_output();
+        self.state.life.close();
+    }
+
+    /// Closes in order, for the reason that its handler was last told of: an EOF, a drain, or none.
+    pub(crate) fn close_in_order(&mut self) {
+        self.close(self.orderly_reason());
+    }
+
+    /// Closes on behalf of another connection or thread, behind the calls that were sent before.
+    pub(crate) fn close_from_elsewhere(&mut self) {
+        match self.state.extras.as_mut().and_then(|extras| extras.calls.as_mut()) {
+            Some(calls) => {
+                calls.put_close_behind();
+                self.refuse_senders();
+            }
+            None => self.close(CloseReason::Closed),
+        }
+    }
+
+    pub(crate) fn close_when_idle(&mut self) {
+        self.state.notices.close_when_idle();
+        self.schedule_service();
+    }
+
+    /// Takes no more output but owed replies, and sends FIN behind that.
+    pub(crate) fn finish_output(&mut self) {
+        self.unpark();
+        self.state.life.finish_output();
+        self.refuse_senders();
+    }
+
+    /// Ends it in this turn, whatever is queued. The peer sees a reset if it misses anything.
+    pub(crate) fn kill(&mut self, reason: CloseReason) {
+        let is_cut_short = self.queued_bytes() > 0 || self.owes_replies() || self.is_mid_relay();
+        let resets = is_cut_short || matches!(reason, CloseReason::Aborted | CloseReason::Stalled);
+        self.die(reason, resets);
+    }
+
+    /// Ends it in this turn, with a reset.
+    pub(crate) fn abort(&mut self, reason: CloseReason) {
+        self.die(reason, true);
+    }
+
+    fn die(&mut self, reason: CloseReason, resets: bool) {
+        if self.life.is_dead() {
             return;
         }
-        let known = &mut self.attend(slot).reason;
+        if resets {
+            // Whatever it was closing for, it did not get its output.
+            self.extras().close_reason.take_if(|known| known.is_orderly());
+        }
+        self.record_reason(reason);
+        self.state.life.kill(resets);
+        self.refuse_senders();
+    }
+
+    /// The socket, or a file being sent, has failed.
+    pub(crate) fn fail(&mut self, error: io::Error) {
+        let is_reset = matches!(
+            error.kind(),
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::NotConnected
+        );
+        let has_unsent_output = self.queued_bytes() > 0;
+        match self.state.life.fail(is_reset, has_unsent_output) {
+            Failure::Ignored => return,
+            Failure::Fatal => return self.kill(CloseReason::Io(error)),
+            Failure::Broken => self.record_reason(CloseReason::Io(error)),
+            Failure::Harmless => {}
+        }
+        self.refuse_senders();
+        self.state.output.take_queue();
+        self.state.is_full = false;
+        self.state.holds.remove(Hold::Output);
+        self.set_deadline(Deadline::Linger, self.toolbox.limits().linger_timeout);
+    }
+
+    /// The server has begun to drain.
+    pub(crate) fn announce_shutdown(&mut self) {
+        if self.life.has_ended() {
+            return;
+        }
+        self.state.notices.owe_shutdown();
+        self.schedule_service();
+        if self.is_lingering() {
+            self.linger();
+        }
+    }
+
+    /// Returns whether the handler is to get `on_shutdown` now.
+    pub(crate) fn report_shutdown(&mut self) -> bool {
+        let is_due = self.notices.owes_shutdown() && !self.life.is_closing();
+        if is_due {
+            self.state.notices.tell_shutdown();
+        }
+        is_due
+    }
+
+    /// The first cause stands, unless it was an orderly one and this is not.
+    fn record_reason(&mut self, reason: CloseReason) {
+        if self.life.has_ended() {
+            return;
+        }
+        let known = &mut self.extras().close_reason;
         if known.as_ref().is_none_or(|known| known.is_orderly() && !reason.is_orderly()) {
             *known = Some(reason);
         }
     }
 
-    /// Why a handler that closes now probably does.
-    pub(super) fn orderly_reason(&self, slot: u32) -> CloseReason {
-        match self.has(slot, Flags::EOF_TOLD) {
-            true if self.is_truncated(slot) => CloseReason::Truncated,
-            true => CloseReason::PeerClosed,
-            false if self.has(slot, Flags::SHUTDOWN_TOLD) => CloseReason::Shutdown,
-            false => CloseReason::Closed,
+    /// Tells senders on other threads that it takes no more, and has the service see the change.
+    fn refuse_senders(&mut self) {
+        self.schedule_service();
+        if let Some(entry) = self.directory_entry() {
+            entry.refuse_output();
         }
     }
+}
 
-    /// Takes no more output but owed replies, and sends FIN behind that.
-    pub(super) fn finish_output(&mut self, slot: u32) {
-        if self.has(slot, Flags::SUBSCRIBED) && !self.has(slot, Flags::FINISHING) {
-            self.deliver_own_publications(slot);
-            self.unpark_messages(slot);
-        }
-        self.refuse_output(slot, Flags::FINISHING);
-    }
-
-    fn refuse_output(&mut self, slot: u32, flags: Flags) {
-        self.set(slot, flags);
-        self.touch(slot);
-        if let Some(entry) = self.group.directory.get(self.connections[slot].id) {
-            entry.takes_output.store(false, Relaxed);
-        }
-    }
-
-    pub(crate) fn close(&mut self, slot: u32, reason: CloseReason) {
-        if self.has(slot, Flags::CLOSING) {
+/// The steps toward the end.
+impl ConnectionMut<'_> {
+    /// Closes if the handler has asked for that once it is idle, and no request is under way.
+    pub(crate) fn close_if_idle(&mut self) {
+        if self.has_buffered_input() || self.is_linked || !self.owes_nothing() {
             return;
         }
-        self.blame(slot, reason);
-        self.finish_output(slot);
-        self.set(slot, Flags::CLOSING);
-    }
-
-    /// Mail can arrive in the middle of a callback, which must still get all of its reply out.
-    /// So must the calls that were mailed before, which run at the next service.
-    pub(crate) fn close_from_elsewhere(&mut self, slot: u32) {
-        let connection = &self.connections[slot];
-        let has_calls = connection.extra.as_ref().is_some_and(|extra| !extra.calls.is_empty());
-        if connection.session.is_some() && !has_calls {
-            self.close(slot, CloseReason::Closed);
-        } else {
-            self.refuse_output(slot, Flags::OWES_CLOSE);
+        let session = self.state.session.as_ref();
+        let is_mid_message = || session.is_some_and(|session| session.is_mid_message());
+        match self.toolbox.guard("a codec", is_mid_message) {
+            Some(true) => {}
+            Some(false) => self.close_in_order(),
+            None => self.close(CloseReason::Panicked),
         }
     }
 
-    /// Ends it in this turn with a reset, even if nothing is queued.
-    pub(super) fn abort(&mut self, slot: u32, reason: CloseReason) {
-        if !self.has(slot, Flags::DEAD | Flags::ENDED) {
-            self.set(slot, Flags::RESET);
-            self.extra(slot).reason.take_if(|known| known.is_orderly());
-            self.kill(slot, reason);
+    /// Takes all the steps that can be taken now. If the next is the codec's farewell, this returns the
+    /// reason to give it. Then call [`seal`](Self::seal), and this again.
+    pub(crate) fn advance_close(&mut self) -> Option<CloseReason> {
+        if self.life.is_opening() && !self.life.is_sealed() {
+            self.give_up_opening();
         }
-    }
-
-    /// Ends it in this turn, whatever is queued.
-    pub(crate) fn kill(&mut self, slot: u32, reason: CloseReason) {
-        if self.has(slot, Flags::DEAD | Flags::ENDED) {
-            return;
-        }
-        let is_cut_short = self.connections[slot].queued() > 0
-            || self.has(slot, Flags::ORDERED)
-            || self.is_mid_relay(slot);
-        if is_cut_short || matches!(reason, CloseReason::Aborted | CloseReason::Stalled) {
-            self.set(slot, Flags::RESET);
-            // Whatever it was closing for, it did not get its output.
-            self.extra(slot).reason.take_if(|known| known.is_orderly());
-        }
-        self.blame(slot, reason);
-        self.refuse_output(
-            slot,
-            Flags::FINISHING | Flags::SEALED | Flags::SHUT | Flags::CLOSING | Flags::DEAD,
-        );
-    }
-
-    /// The socket, or a file being sent, has failed.
-    pub(super) fn fail(&mut self, slot: u32, error: io::Error) {
-        if self.has(slot, Flags::BROKEN | Flags::DEAD | Flags::ENDED) {
-            return;
-        }
-        // A peer that has our FIN may well answer with a reset.
-        if !(self.has(slot, Flags::SHUT) && self.has(slot, Flags::CLOSING)) {
-            let is_reset = matches!(
-                error.kind(),
-                ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::NotConnected
-            );
-            if !is_reset && !self.has(slot, Flags::PEER_DONE) {
-                return self.kill(slot, CloseReason::Io(error));
+        while !self.life.takes_output() {
+            match self.next_step() {
+                Step::Wait => break,
+                Step::Seal => match self.extras().close_reason.take() {
+                    Some(reason) => return Some(reason),
+                    // A half-close has no farewell.
+                    None => self.seal(None),
+                },
+                Step::SendFin => match self.toolbox.driver.shut_down(self.slot) {
+                    Ok(()) => self.state.life.shut(),
+                    Err(error) => self.fail(error),
+                },
+                Step::SkipFin => self.state.life.shut(),
+                Step::Close => self.close_in_order(),
+                Step::Linger if self.is_lingering() => break,
+                Step::Linger => self.linger(),
+                Step::Finish => self.kill(CloseReason::Closed),
             }
-            self.blame(slot, CloseReason::Io(error));
         }
-        if self.connections[slot].queued() > 0 {
-            // A peer that still reads must not take the cut stream for a whole one.
-            self.set(slot, Flags::RESET);
-        }
-        // The peer may have replied before it reset, so its input is still read.
-        self.refuse_output(slot, Flags::FINISHING | Flags::SEALED | Flags::SHUT | Flags::BROKEN);
-        self.clear(slot, Flags::FULL | Flags::HELD_OUTPUT);
-        self.connections[slot].output = None;
-        self.set_deadline(slot, Deadline::Linger, self.limits.linger_timeout);
+        None
     }
 
-    pub(super) fn advance_close(&mut self, state: &mut dyn Any, slot: u32) {
-        if self.has(slot, Flags::CLOSE_WHEN_IDLE) && self.is_between_requests(slot) {
-            self.close(slot, self.orderly_reason(slot));
-        }
-        if self.has(slot, Flags::OPENING) && !self.has(slot, Flags::SEALED) {
-            return self.give_up_opening(slot);
-        }
-        if !self.has(slot, Flags::FINISHING) || self.has(slot, Flags::DEAD | Flags::NO_IO) {
-            return;
-        }
-        if !self.has(slot, Flags::SEALED | Flags::ORDERED) {
-            self.seal(state, slot);
-        }
-        if self.has(slot, Flags::SEALED)
-            && !self.has(slot, Flags::SHUT)
-            && self.connections[slot].queued() == 0
-            && !self.filter_has_more(slot)
-        {
-            self.send_fin(slot);
-        }
-        if !self.has(slot, Flags::SHUT) {
-            return;
-        }
-        if self.has(slot, Flags::EOF_TOLD) {
-            self.close(slot, self.orderly_reason(slot));
-        }
-        if self.has(slot, Flags::CLOSING) && self.has(slot, Flags::PEER_DONE | Flags::BROKEN) {
-            self.kill(slot, CloseReason::Closed);
-        } else if self.has(slot, Flags::CLOSING) && !self.is_lingering(slot) {
-            self.linger(slot);
-        }
+    /// Takes no more output at all, and takes back the reason that was lent for the farewell.
+    pub(crate) fn seal(&mut self, reason: Option<CloseReason>) {
+        self.extras().close_reason = reason;
+        self.state.life.seal();
+        self.flush();
     }
 
     /// Nobody waits for a client that has not finished its handshake. An outbound connection may
     /// have output queued, so it goes on.
-    fn give_up_opening(&mut self, slot: u32) {
-        if self.has(slot, Flags::ACCEPTED) && self.has(slot, Flags::CLOSING | Flags::OWES_SHUTDOWN)
-        {
-            self.kill(slot, CloseReason::Shutdown);
-        } else if self.has(slot, Flags::PEER_DONE) {
-            self.kill(slot, CloseReason::Error("the peer closed during the handshake".into()));
+    fn give_up_opening(&mut self) {
+        if self.is_accepted() && (self.life.is_closing() || self.notices.owes_shutdown()) {
+            self.kill(CloseReason::Shutdown);
+        } else if self.life.has_peer_finished() {
+            self.kill(CloseReason::Error("the peer closed during the handshake".into()));
         }
     }
 
-    fn is_between_requests(&self, slot: u32) -> bool {
-        let is_mid_message =
-            self.connections[slot].session.as_ref().is_some_and(|session| session.is_mid_message());
-        !is_mid_message
-            && !self.has(slot, Flags::BUFFERED | Flags::LINKED)
-            && self.owes_nothing(slot)
-    }
-
-    fn seal(&mut self, state: &mut dyn Any, slot: u32) {
-        if let Some(reason) = self.extra(slot).reason.take() {
-            self.notify(state, slot, Notice::Farewell(&reason));
-            self.extra(slot).reason = Some(reason);
+    fn linger(&mut self) {
+        let mut timeout = self.toolbox.limits().linger_timeout;
+        if self.toolbox.phase() > Phase::Running {
+            timeout = timeout.min(DRAINING_LINGER);
         }
-        self.set(slot, Flags::SEALED);
-        self.flush(slot);
+        self.set_deadline(Deadline::Linger, timeout);
     }
 
-    fn send_fin(&mut self, slot: u32) {
-        // When both sides are done, closing the socket says it all.
-        let is_last_word = self.has(slot, Flags::CLOSING) && self.has(slot, Flags::PEER_DONE);
-        match if is_last_word { Ok(()) } else { self.driver.shut_down(slot) } {
-            Ok(()) => self.set(slot, Flags::SHUT),
-            Err(error) => self.fail(slot, error),
-        }
-    }
-
-    fn linger(&mut self, slot: u32) {
-        let most = if self.phase == Phase::Running { Duration::MAX } else { DRAINING_LINGER };
-        self.set_deadline(slot, Deadline::Linger, self.limits.linger_timeout.min(most));
-    }
-
-    pub(super) fn linger_expired(&mut self, slot: u32) {
-        // Input after the close would reset the connection and discard what the kernel still holds.
-        if !self.has(slot, Flags::BROKEN) && self.driver.undelivered(slot) > 0 {
-            self.start_stall_sweep();
-            self.linger(slot);
+    pub(super) fn linger_expired(&mut self) {
+        // Input after the close would reset the connection, and discard what the kernel still holds.
+        if !self.life.is_broken() && self.toolbox.driver.undelivered(self.slot) > 0 {
+            self.plan_stall_sweep();
+            self.linger();
         } else {
-            self.kill(slot, CloseReason::Closed);
+            self.kill(CloseReason::Closed);
         }
     }
 
-    /// Tells every handler that the server drains.
-    pub(crate) fn announce_shutdown(&mut self) {
-        for slot in self.connections.all() {
-            if !self.has(slot, Flags::ENDED) {
-                self.set(slot, Flags::OWES_SHUTDOWN);
-                self.touch(slot);
-                if self.is_lingering(slot) {
-                    self.linger(slot);
-                }
-            }
-        }
-    }
-
-    pub(crate) fn kill_all(&mut self) {
-        self.connections.all().for_each(|slot| self.kill(slot, CloseReason::Shutdown));
-    }
-
-    /// Reports the close, and asks the driver for the socket.
-    pub(super) fn end(&mut self, state: &mut dyn Any, slot: u32) {
-        self.unlink(slot);
-        let reason = self.extra(slot).reason.take().unwrap_or(CloseReason::Closed);
-        let id = self.connections[slot].id;
-        self.set(slot, Flags::ENDED);
-        self.group.directory.close(id);
-        self.withdraw_subscriptions(slot, false);
-        if self.has(slot, Flags::ACCEPTED) {
-            self.uncount_client(self.loop_index());
+    /// Ends a dead connection. From now on its id reaches nobody.
+    pub(crate) fn end(&mut self) -> Ending {
+        let reason = self.extras().close_reason.take().unwrap_or(CloseReason::Closed);
+        let outcome = if self.state.life.end() {
+            self.toolbox.counters().closed[reason.index()].add(1);
+            Outcome::Closed
+        } else if self.is_accepted() {
+            self.toolbox.counters().refused.add(1);
+            Outcome::Refused
         } else {
-            self.group.remove_load(self.loop_index());
+            Outcome::ConnectFailed
+        };
+        let id = self.id;
+        self.toolbox.directory().close(id);
+        if !reason.is_orderly() && log::log_enabled!(log::Level::Debug) {
+            let text = reason.to_string();
+            self.toolbox.log(log::Level::Debug, format_args!("connection {id} closed: {text:?}"));
         }
-        if !reason.is_orderly() {
-            self.log(
-                log::Level::Debug,
-                format_args!("connection {id} closed: {:?}", reason.to_string()),
-            );
-        }
-        self.plan_redial(slot);
-        self.report_end(state, slot, &reason);
+        Ending { outcome, reason }
+    }
 
-        self.withdraw_timers(slot);
-        self.discard_input(slot);
-        let connection = &mut self.connections[slot];
-        let remains =
-            (connection.session.take(), connection.extra.take(), connection.output.take());
-        connection.flags.remove(Flags::STAMPED | Flags::FILTERED | Flags::MOVING);
-        self.guard("dropping a handler", move |_| drop(remains));
-        if self.has(slot, Flags::ATTACHED) {
-            self.release(slot);
-        } else {
-            self.free(slot);
+    /// Drops the handler and all else of a connection that has ended, and asks for its socket.
+    pub(crate) fn dismantle(&mut self) {
+        self.discard_input();
+        self.reclaim_extras();
+        let state = &mut *self.state;
+        let remains = (state.session.take(), state.extras.take(), state.output.take_queue());
+        self.toolbox.discard("a handler", remains);
+        self.release_socket();
+    }
+
+    pub(super) fn release_socket(&mut self) {
+        if self.state.life.release() {
+            self.toolbox.driver.release(self.slot);
         }
     }
 
-    fn report_end(&mut self, state: &mut dyn Any, slot: u32, reason: &CloseReason) {
-        if !self.has(slot, Flags::OPENING) {
-            self.counters().closed[reason.index()].add(1);
-            self.report_unsent(state, slot, reason);
-            self.notify(state, slot, Notice::Close(reason));
-            self.report_unsent(state, slot, reason);
-        } else if self.has(slot, Flags::ACCEPTED) {
-            self.counters().refused.add(1);
-        } else {
-            self.notify(state, slot, Notice::ConnectFailed(reason));
-            self.report_dial(state, slot, Err(reason));
-        }
-    }
-
-    pub(super) fn release(&mut self, slot: u32) {
-        if !self.has(slot, Flags::RELEASING) {
-            self.set(slot, Flags::RELEASING);
-            self.driver.release(slot);
-        }
-    }
-
-    pub(crate) fn released(&mut self, slot: u32, stream: Stream) {
-        self.clear(slot, Flags::ATTACHED | Flags::RELEASING | Flags::READING);
-        if self.has(slot, Flags::ENDED) {
-            if self.has(slot, Flags::RESET) {
-                stream.reset();
-            }
-            self.free(slot);
-        } else if self.has(slot, Flags::CONNECTING) {
-            drop(stream);
-            self.try_next_address(slot);
-        } else {
-            self.depart(slot, stream);
-        }
-    }
-
-    fn free(&mut self, slot: u32) {
-        self.count_as(slot, 0);
-        self.connections.remove(slot);
-        self.plan_tidying();
+    /// The driver has given the socket back.
+    pub(crate) fn released(&mut self) -> Released {
+        self.state.life.released()
     }
 }

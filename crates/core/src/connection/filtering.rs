@@ -1,203 +1,143 @@
-//! Passing a connection's bytes through its [`Filter`].
-
-use std::any::Any;
+//! Passing a connection's bytes through its layers: the PROXY header and the filter.
 
 use spheromak_driver::Outgoing;
 
-use super::deadlines::Deadline;
-use super::{Connection, Extra, Flags};
-use crate::filter::{find, is_input_over};
-use crate::{CloseReason, Error, Filter, Reactor, Result};
+use super::layers::Filtering;
+use super::lifecycle::InputEnd;
+use super::{ConnectionMut, ConnectionState};
+use crate::error::{CloseReason, Result};
+use crate::filter::Filter;
+use crate::proxy_protocol::Header;
 
-/// The most plain bytes that one flush transforms. The rest waits, shared or in its file.
-const BATCH_BYTES: usize = 256 * 1024;
-
-pub(crate) struct Filtering {
-    filter: Box<dyn Filter>,
-    /// Transformed output that the kernel has yet to take.
-    wire: Option<Box<Outgoing>>,
-    /// It has had no input since it last said what it had to.
-    is_flushed: bool,
-    is_finished: bool,
-    has_failed: bool,
+/// What a filter has made of some input.
+pub(crate) struct Unfiltered {
+    plain: Vec<u8>,
+    end: Option<InputEnd>,
 }
 
-impl Filtering {
-    fn transform(
-        &mut self,
-        plain: Option<&mut Box<Outgoing>>,
-        is_sealed: bool,
-        wire: &mut Outgoing,
-    ) -> Result<()> {
-        self.is_flushed = true;
-        if self.is_finished {
-            return Ok(());
-        }
-        self.filter.flush(wire.buffer());
-        if self.has_failed || !self.filter.is_ready() {
-            return Ok(());
-        }
-        if let Some(plain) = plain {
-            while !plain.is_empty() && wire.len() < BATCH_BYTES {
-                plain
-                    .consume(BATCH_BYTES / 4, |bytes| self.filter.send(bytes, wire.buffer()))??;
-            }
-            plain.passed().drain(..).for_each(|mark| wire.push_mark(mark));
-            if !plain.is_empty() {
-                return Ok(());
-            }
-        }
-        if is_sealed {
-            self.is_finished = true;
-            self.filter.finish(wire.buffer());
-        }
-        Ok(())
+impl Unfiltered {
+    pub(crate) fn bytes(&mut self) -> &mut [u8] {
+        &mut self.plain
     }
 }
 
-impl Extra {
+impl ConnectionState {
+    /// Whether its input has to pass a header or a filter before it is plain.
     #[inline]
-    pub(super) fn unsent_wire(&self) -> usize {
-        self.filtering
-            .as_ref()
-            .and_then(|filtering| filtering.wire.as_ref())
-            .map_or(0, |wire| wire.len())
+    pub(crate) fn has_layers(&self) -> bool {
+        self.is_filtered() || self.awaits_header()
+    }
+
+    #[inline]
+    pub(crate) fn is_filtered(&self) -> bool {
+        self.filtering().is_some()
+    }
+
+    #[inline]
+    pub(crate) fn awaits_header(&self) -> bool {
+        let preamble = self.extras.as_ref().and_then(|extras| extras.preamble.as_ref());
+        preamble.is_some_and(|preamble| preamble.header().is_none())
+    }
+
+    pub(crate) fn header(&self) -> Option<&Header> {
+        self.extras.as_ref()?.preamble.as_ref()?.header()
+    }
+
+    pub(crate) fn filter(&self) -> Option<&dyn Filter> {
+        self.filtering().map(Filtering::filter)
+    }
+
+    #[inline]
+    pub(super) fn is_filter_behind(&self) -> bool {
+        self.filtering().is_some_and(Filtering::is_behind)
+    }
+
+    #[inline]
+    pub(super) fn filtering(&self) -> Option<&Filtering> {
+        self.extras.as_ref()?.filtering.as_ref()
+    }
+
+    pub(super) fn filtering_mut(&mut self) -> Option<&mut Filtering> {
+        self.extras.as_mut()?.filtering.as_mut()
     }
 }
 
-impl Connection<'_> {
-    /// The connection's filter of type `F`: the way to what its handshake has agreed on. Of several
-    /// of that type, it is the one nearest the wire.
-    pub fn filter<F: Filter>(&self) -> Option<&F> {
-        find(&*self.reactor.filtering(self.slot)?.filter)
-    }
-}
-
-impl Reactor {
-    fn filtering(&self, slot: u32) -> Option<&Filtering> {
-        self.connections[slot].extra.as_ref()?.filtering.as_ref()
-    }
-
-    /// Runs the filter's code. If that fails, the connection closes.
-    fn with_filter<T>(
-        &mut self,
-        slot: u32,
-        run: impl FnOnce(&mut Filtering) -> Result<T>,
-    ) -> Option<T> {
-        match self.guard("a filter", |reactor| reactor.extra(slot).filtering.as_mut().map(run)) {
-            Some(result) => result?.map_err(|error| self.filter_failed(slot, error)).ok(),
-            None => {
-                self.kill(slot, CloseReason::Panicked);
-                None
-            }
+impl ConnectionMut<'_> {
+    /// Takes more of the header. Once that is whole, this returns how much of `input` belonged to it.
+    pub(crate) fn read_header(&mut self, input: &[u8]) -> Option<usize> {
+        if self.life.is_dead() {
+            return None;
         }
+        self.schedule_service();
+        self.extras().preamble.as_mut()?.read(input).unwrap_or_else(|error| {
+            self.kill(CloseReason::Error(error.into()));
+            None
+        })
     }
 
-    fn filter_failed(&mut self, slot: u32, error: Error) {
-        self.extra(slot).filtering.iter_mut().for_each(|filtering| filtering.has_failed = true);
-        self.connections[slot].output = None;
-        self.blame(slot, CloseReason::Error(error));
-        self.close(slot, CloseReason::Closed);
-        self.set(slot, Flags::SEALED);
-    }
-
-    pub(super) fn install_filter(&mut self, slot: u32, filter: Box<dyn Filter>) {
-        self.set(slot, Flags::FILTERED);
-        self.extra(slot).filtering = Some(Filtering {
-            filter,
-            wire: None,
-            is_flushed: false,
-            is_finished: false,
-            has_failed: false,
-        });
-    }
-
-    pub(super) fn start_handshake(&mut self, slot: u32) {
-        self.set_deadline(slot, Deadline::Handshake, self.limits.handshake_timeout);
-    }
-
-    /// Returns whether no handshake is under way.
-    pub(super) fn finish_handshake(&mut self, slot: u32) -> bool {
-        let is_ready = !self.has(slot, Flags::AWAITS_HEADER)
-            && self.filtering(slot).is_none_or(|filtering| filtering.filter.is_ready());
-        if is_ready {
-            self.clear_deadline(slot);
+    pub(super) fn is_handshake_done(&mut self) -> bool {
+        if self.awaits_header() {
+            return false;
         }
-        is_ready
+        !self.is_filtered() || self.run_filter(|it| Ok(it.filter().is_ready())) == Some(true)
     }
 
-    pub(super) fn is_truncated(&self, slot: u32) -> bool {
-        !self.has(slot, Flags::CODEC_DONE)
-            && self.filtering(slot).is_some_and(|filtering| !filtering.filter.has_ended())
+    /// Has the filter turn input into plain bytes. Handle them, and then call
+    /// [`finish_unfiltered`](Self::finish_unfiltered). Returns `None` if the input is of no use.
+    pub(crate) fn unfilter(&mut self, wire: &mut [u8]) -> Option<Unfiltered> {
+        if self.life.may_open() {
+            self.schedule_service();
+        } else if self.life.is_closing() {
+            return None;
+        }
+        let mut plain = self.spares.inputs.take();
+        let end = self.run_filter(|filtering| filtering.receive(wire, &mut plain))?;
+        Some(Unfiltered { plain, end })
     }
 
-    pub(super) fn receive_filtered(&mut self, state: &mut dyn Any, slot: u32, wire: &mut [u8]) {
-        let is_shaking_hands = self.has(slot, Flags::OPENING) && !self.has(slot, Flags::SEALED);
-        if self.has(slot, Flags::CLOSING) && !is_shaking_hands {
-            return;
+    pub(crate) fn finish_unfiltered(&mut self, Unfiltered { plain, end }: Unfiltered) {
+        self.spares.inputs.give_back(plain);
+        if let Some(end) = end {
+            self.end_input(end);
         }
-        let mut plain = self.connections.inputs.take();
-        let receive = |Filtering { filter, is_flushed, .. }: &mut Filtering| {
-            *is_flushed = false;
-            filter.receive(wire, &mut plain).map(|()| is_input_over(&**filter))
-        };
-        if let Some(is_over) = self.with_filter(slot, receive) {
-            if is_shaking_hands {
-                self.touch(slot);
-                self.open_if_ready(state, slot);
-            }
-            if !plain.is_empty() {
-                self.take_input(state, slot, &mut plain);
-            }
-            if is_over {
-                self.set(slot, Flags::INPUT_DONE);
-                self.touch(slot);
-            }
-        }
-        self.connections.inputs.give_back(plain);
     }
 
     /// The next batch for the driver.
-    pub(super) fn filter_output(&mut self, slot: u32) -> Option<Box<Outgoing>> {
-        if let Some(wire) = self.extra(slot).filtering.as_mut()?.wire.take() {
+    pub(super) fn filter_output(&mut self) -> Option<Box<Outgoing>> {
+        if let Some(wire) = self.state.filtering_mut()?.take_wire() {
             return Some(wire);
         }
-        let (mut plain, mut wire) =
-            (self.connections[slot].output.take(), self.connections.outputs.take());
-        let is_sealed = self.has(slot, Flags::SEALED);
-        let result = self.with_filter(slot, |filtering| {
-            filtering.transform(plain.as_mut(), is_sealed, &mut wire)
-        });
-        if result.is_none() {
-            self.kill(slot, CloseReason::Aborted);
+        let (mut plain, mut wire) = (self.state.output.take_queue(), self.spares.outputs.take());
+        let is_sealed = self.life.is_sealed();
+        if self.run_filter(|it| it.transform(plain.as_deref_mut(), is_sealed, &mut wire)).is_none()
+        {
+            self.kill(CloseReason::Aborted);
             return None;
         }
         if let Some(mut plain) = plain {
             if plain.is_empty() && plain.passed().is_empty() {
-                self.connections.outputs.give_back(plain);
+                self.spares.outputs.give_back(plain);
             } else {
-                self.connections[slot].output = Some(plain);
+                self.state.output.put_back(plain, &mut self.spares.outputs);
             }
         }
         Some(wire)
     }
 
-    pub(super) fn keep_wire(&mut self, slot: u32, wire: Box<Outgoing>) {
-        if let Some(filtering) = &mut self.extra(slot).filtering {
-            filtering.wire = Some(wire);
+    /// Runs the filter's code. If that fails or panics, the connection closes and this returns `None`.
+    fn run_filter<T>(&mut self, run: impl FnOnce(&mut Filtering) -> Result<T>) -> Option<T> {
+        let filtering = self.state.filtering_mut()?;
+        match self.toolbox.guard("a filter", || run(filtering)) {
+            Some(Ok(result)) => return Some(result),
+            Some(Err(error)) => {
+                // Only what the filter says of the failure itself, such as an alert, is still sent.
+                filtering.note_failure();
+                self.close_for_fault(CloseReason::Error(error));
+                self.state.output.take_queue();
+                self.state.life.seal();
+            }
+            None => self.kill(CloseReason::Panicked),
         }
-    }
-
-    /// Whether a flush may find something to send though no output is queued.
-    #[inline]
-    pub(super) fn filter_is_behind(&self, slot: u32) -> bool {
-        self.has(slot, Flags::FILTERED)
-            && self.filtering(slot).is_some_and(|it| it.wire.is_some() || !it.is_flushed)
-    }
-
-    /// Whether its end-of-stream marker is still to be made.
-    pub(super) fn filter_has_more(&self, slot: u32) -> bool {
-        self.filtering(slot)
-            .is_some_and(|filtering| !filtering.is_finished && !filtering.has_failed)
+        None
     }
 }

@@ -1,255 +1,311 @@
-//! Connections, written once for every back end. Nothing here makes a system call of its own.
+//! One connection, written once for every back end. It knows nothing of the parts above it, and it
+//! runs no callback: it says which one is due.
+//!
+//! [`ConnectionState`] is what the table stores. It is made of small types that each own their fields:
+//! `lifecycle`, `holds`, `notices`, `input`, `output`, `replies`, `marks` and `layers`, the rarer of
+//! them in `extras`.
+//!
+//! [`ConnectionMut`] is that state together with the loop's toolbox. Its methods are where those types
+//! meet the driver and the timers: `opening`, `receiving`, `writing`, `sending`, `answering`,
+//! `filtering`, `relaying`, `timeouts`, `moving` and `closing`.
 
+mod agenda;
+mod answering;
 mod closing;
-mod deadlines;
-mod dial;
+mod extras;
 mod filtering;
+mod holds;
 mod input;
-mod link;
-mod migration;
+mod layers;
+mod lifecycle;
+mod marks;
+mod moving;
+mod notices;
+mod opening;
 mod output;
-mod preamble;
-mod redial;
+mod receiving;
+mod relaying;
 mod replies;
-mod service;
-mod sweeps;
-mod table;
-mod tidying;
+mod sending;
+mod timeouts;
+mod writing;
 
-use std::fs::File;
-use std::net::SocketAddr;
-use std::ops::{Deref, DerefMut, Range};
-use std::os::fd::BorrowedFd;
-use std::sync::Arc;
-
-use bytes::Bytes;
-
-pub(crate) use deadlines::Action;
-pub use dial::Target;
-pub use link::LinkError;
-pub(crate) use migration::Parcel;
-pub use redial::{Backoff, Reconnecting};
+pub(crate) use agenda::{Agenda, Need};
+pub(crate) use closing::{Ending, Outcome};
+pub(crate) use extras::Spares;
+pub(crate) use holds::Hold;
+pub(crate) use lifecycle::{InputEnd, Released};
+pub(crate) use receiving::{AtEof, Intake};
 pub(crate) use replies::Answer;
-pub(crate) use table::{Connections, Flags};
-use table::{Extra, Slot};
+pub(crate) use timeouts::sweep_period;
 
+use crate::callback::{Callback, Session};
 use crate::codec::{Codec, Encoder, Raw};
-use crate::proxy_protocol::Header;
-use crate::{CloseReason, ConnHandle, ConnId, Reactor};
+use crate::directory::{ConnId, Entry};
+use crate::error::CloseReason;
+use crate::toolbox::Toolbox;
+use extras::Extras;
+use holds::Holds;
+use lifecycle::Lifecycle;
+use notices::Notices;
+use output::Output;
+use timeouts::Activity;
 
-/// One connection, as a callback sees it. It dereferences to its loop's [`Reactor`].
-///
-/// Writing never fails or blocks. It queues, and the loop sends a batch of replies with one write;
-/// only a large reply may go to the kernel at once.
-/// Memory stays bounded because input pauses while too much output is queued. Output that input does
-/// not cause, such as a long stream, should stop at [`is_full`](Self::is_full) and go on in
-/// `on_drain`. Writes after a close are dropped.
-pub struct Connection<'a> {
-    pub(crate) reactor: &'a mut Reactor,
-    pub(crate) slot: u32,
+/// Which side opened the connection, and so how much output it may queue before its input pauses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Server,
+    /// A server whose codec expects peers that write a whole pipeline before they read.
+    ServerReadingAhead,
+    /// A client always reads ahead: if it paused as soon as its server does, the two could deadlock.
+    Client,
 }
 
-impl Connection<'_> {
-    /// Its id, which others can [`send_to`](Reactor::send_to).
+/// All that an idle connection costs in the table. What few connections need goes in [`Extras`],
+/// or with the part that it concerns.
+pub(crate) struct ConnectionState {
+    id: ConnId,
+    /// The handler and its codec. They are taken out while one of their callbacks runs.
+    session: Option<Box<dyn Session>>,
+    encoder: Encoder,
+    output: Output,
+    extras: Option<Box<Extras>>,
+    life: Lifecycle,
+    holds: Holds,
+    notices: Notices,
+    activity: Activity,
+    need: Need,
+    role: Role,
+    /// Its output has gone over the high-water mark, so it is owed `on_drain`.
+    is_full: bool,
+    /// Its input goes to another connection, not to its codec.
+    is_linked: bool,
+}
+
+// A server has one of these for each connection, so growing it is a decision, not an accident.
+const _: () = assert!(size_of::<ConnectionState>() <= 72);
+
+impl ConnectionState {
+    /// What a free slot holds.
+    pub(crate) fn vacant() -> Self {
+        Self {
+            id: ConnId::NOBODY,
+            session: None,
+            encoder: Raw::encode,
+            output: Output::default(),
+            extras: None,
+            life: Lifecycle::OVER,
+            holds: Holds::default(),
+            notices: Notices::default(),
+            activity: Activity::default(),
+            need: Need::Nothing,
+            role: Role::Server,
+            is_full: false,
+            is_linked: false,
+        }
+    }
+
     #[inline]
-    pub fn id(&self) -> ConnId {
-        self.reactor.connections[self.slot].id
+    pub(crate) fn id(&self) -> ConnId {
+        self.id
     }
 
-    /// A handle for other threads.
-    pub fn handle(&self) -> ConnHandle {
-        self.handle_for(self.id())
-    }
-
-    /// Queues a message, framed by the connection's encoder. If that refuses it, the connection closes.
     #[inline]
-    pub fn send(&mut self, payload: impl AsRef<[u8]>) {
-        self.send_as(0, payload);
+    pub(crate) fn life(&self) -> &Lifecycle {
+        &self.life
     }
 
-    /// Like [`send`](Self::send), for a protocol with several kinds of message, such as
-    /// text and binary. What `kind` means is up to the encoder.
+    #[inline]
+    pub(crate) fn encoder(&self) -> Encoder {
+        self.encoder
+    }
+
+    /// Whether a listener accepted it, rather than this side opening it.
+    pub(crate) fn is_accepted(&self) -> bool {
+        self.role != Role::Client
+    }
+
+    /// Whether its input waits, for any reason.
+    #[inline]
+    pub(crate) fn is_held(&self) -> bool {
+        !self.holds.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn is_held_by(&self, hold: Hold) -> bool {
+        self.holds.contains(hold)
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.is_full
+    }
+
+    /// All of its output that the kernel has not taken.
+    #[inline]
+    pub(crate) fn queued_bytes(&self) -> usize {
+        let Some(extras) = &self.extras else {
+            return self.output.len();
+        };
+        let wire_bytes = extras.filtering.as_ref().map_or(0, |filtering| filtering.wire_bytes());
+        self.output.len() + extras.replies.waiting_bytes() + wire_bytes
+    }
+
+    /// Whether a job, a ticket or a switch holds a place in its output.
+    #[inline]
+    fn owes_replies(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| !extras.replies.is_empty())
+    }
+
+    /// Whether the handler has no reply under way that closing would cut short.
+    fn owes_nothing(&self) -> bool {
+        let marks = self.extras.as_ref().and_then(|extras| extras.marks.as_ref());
+        !self.owes_replies() && !self.is_full && marks.is_none_or(|marks| !marks.is_awaited())
+    }
+
+    /// Whether closures from others wait to run.
+    #[inline]
+    pub(crate) fn has_calls(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.calls.is_some())
+    }
+
+    /// Takes the handler out, for one of its callbacks. There is none after a switch has panicked.
+    #[inline]
+    pub(crate) fn take_session(&mut self) -> Option<Box<dyn Session>> {
+        self.session.take()
+    }
+
+    #[inline]
+    pub(crate) fn put_session_back(&mut self, session: Box<dyn Session>) {
+        let displaced = self.session.replace(session);
+        debug_assert!(displaced.is_none(), "a callback ran inside another");
+    }
+
+    /// Returns the service that it needs, which it is about to get.
+    #[inline]
+    pub(crate) fn take_need(&mut self) -> Need {
+        std::mem::replace(&mut self.need, Need::Nothing)
+    }
+}
+
+/// A connection, with all that it needs to act. It dereferences to its [`ConnectionState`].
+pub(crate) struct ConnectionMut<'a> {
+    state: &'a mut ConnectionState,
+    /// Its place in the table, by which the driver and the parts know it.
+    slot: u32,
+    toolbox: &'a mut Toolbox,
+    spares: &'a mut Spares,
+    agenda: &'a mut Agenda,
+}
+
+impl std::ops::Deref for ConnectionMut<'_> {
+    type Target = ConnectionState;
+
+    #[inline]
+    fn deref(&self) -> &ConnectionState {
+        self.state
+    }
+}
+
+impl<'a> ConnectionMut<'a> {
     #[inline(always)]
-    pub fn send_as(&mut self, kind: u8, payload: impl AsRef<[u8]>) {
-        let payload = payload.as_ref();
-        let encoder = self.reactor.connections[self.slot].encoder;
-        if payload.len() >= output::DIRECT_BYTES
-            && std::ptr::fn_addr_eq(encoder, Raw::encode as Encoder)
-        {
-            return self.write(payload);
-        }
-        if let Err(error) =
-            self.reactor.write(self.slot, |output| output::encode(encoder, kind, payload, output))
-        {
-            self.reactor.close_with(self.slot, error);
-        }
+    pub(crate) fn new(
+        state: &'a mut ConnectionState,
+        slot: u32,
+        toolbox: &'a mut Toolbox,
+        spares: &'a mut Spares,
+        agenda: &'a mut Agenda,
+    ) -> Self {
+        Self { state, slot, toolbox, spares, agenda }
     }
 
-    /// Queues bytes as they are.
+    /// A copy to call a rare method on, so that the usual path can keep this one in registers.
+    #[inline(always)]
+    fn reborrow(&mut self) -> ConnectionMut<'_> {
+        ConnectionMut::new(self.state, self.slot, self.toolbox, self.spares, self.agenda)
+    }
+
+    /// Has its output flushed in this turn.
     #[inline]
-    pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
-        let mut bytes = bytes.as_ref();
-        if bytes.len() >= output::DIRECT_BYTES {
-            bytes = self.reactor.send_directly(self.slot, bytes);
-        }
-        self.write_with(|out| out.extend_from_slice(bytes));
-    }
-
-    /// Lets `encode` append to the output buffer in place. Leave alone what is already in it.
-    #[inline]
-    pub fn write_with<T>(&mut self, encode: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        self.reactor.write(self.slot, |output| encode(output.buffer()))
-    }
-
-    /// Queues bytes as they are, by reference if they are many.
-    pub fn write_shared(&mut self, bytes: &Bytes) {
-        self.reactor.write(self.slot, |output| output.push_shared(bytes));
-    }
-
-    /// Queues a range of a file, which the kernel sends without a copy unless there is a filter.
-    /// It counts as queued output. If the file turns out shorter, the connection closes with an error.
-    pub fn send_file(&mut self, file: impl Into<Arc<File>>, range: Range<u64>) {
-        self.reactor.write(self.slot, |output| output.push_file(file.into(), range));
-    }
-
-    /// The function that frames the messages sent to this connection.
-    #[inline]
-    pub fn encoder(&self) -> Encoder {
-        self.reactor.connections[self.slot].encoder
-    }
-
-    /// Changes how the messages sent to this connection from now on are framed.
-    pub fn set_encoder(&mut self, encoder: Encoder) {
-        self.reactor.deliver_own_publications(self.slot);
-        self.reactor.connections[self.slot].encoder = encoder;
-    }
-
-    /// Whether its output has gone over the [high-water mark](crate::Limits::high_water_bytes) and
-    /// not yet back to half of it, in which case `on_drain` or `on_close` follows; or it is closing.
-    #[inline]
-    pub fn is_full(&self) -> bool {
-        self.reactor.has(self.slot, Flags::FULL | Flags::FINISHING)
-    }
-
-    /// The output that the kernel has not taken.
-    pub fn queued_bytes(&self) -> usize {
-        self.reactor.connections[self.slot].queued()
-    }
-
-    /// Lets input go on until `bytes` of output are queued, rather than pause at the high-water
-    /// mark: for a peer that sends all of a long request before it reads. Zero undoes it.
-    pub fn read_ahead(&mut self, bytes: usize) {
-        self.reactor.attend(self.slot).read_ahead_bytes = bytes;
-    }
-
-    /// Delivers no frame and no EOF until [`resume`](Self::resume). The peer feels it through TCP.
-    pub fn pause(&mut self) {
-        self.reactor.set(self.slot, Flags::PAUSED);
-        self.reactor.touch(self.slot);
-    }
-
-    /// Undoes [`pause`](Self::pause).
-    pub fn resume(&mut self) {
-        if self.reactor.clear(self.slot, Flags::PAUSED) {
-            self.reactor.touch(self.slot);
+    fn schedule_flush(&mut self) {
+        if self.state.need == Need::Nothing {
+            self.state.need = Need::Flush;
+            self.agenda.push(self.slot);
         }
     }
 
-    /// Closes in order: owed replies and queued output are delivered first, and further input is
-    /// discarded. `on_close` comes when the peer has closed too, or at a deadline.
-    pub fn close(&mut self) {
-        self.reactor.close(self.slot, self.reactor.orderly_reason(self.slot));
+    /// Has it fully serviced in this turn, because something has changed that the service must see.
+    #[inline]
+    pub(crate) fn schedule_service(&mut self) {
+        self.schedule_flush();
+        self.state.need = Need::Everything;
     }
 
-    /// Like [`close`](Self::close), and `on_close` gets `error` as the reason.
-    ///
-    /// In the callback of a job or a ticket it also drops the replies to later requests, which the
-    /// peer would take for this one.
-    pub fn close_with(&mut self, error: impl Into<crate::Error>) {
-        self.reactor.close_with(self.slot, error.into());
+    /// Pauses its input until the same party [releases](Self::release) it.
+    pub(crate) fn hold(&mut self, hold: Hold) {
+        if self.state.holds.insert(hold) {
+            self.schedule_service();
+        }
     }
 
-    /// Closes once no request is partly received or partly answered.
-    pub fn close_when_idle(&mut self) {
-        self.reactor.set(self.slot, Flags::CLOSE_WHEN_IDLE);
-        self.reactor.touch(self.slot);
+    /// Its input goes on, unless another party holds it too.
+    pub(crate) fn release(&mut self, hold: Hold) {
+        if self.state.holds.remove(hold) {
+            self.schedule_service();
+        }
     }
 
-    /// Half-closes: the peer gets EOF behind what is queued, and input goes on until its own.
-    pub fn shutdown_write(&mut self) {
-        self.reactor.finish_output(self.slot);
+    /// Adds one to the holds that code outside the core has on its input.
+    pub(crate) fn add_claim(&mut self) {
+        self.state.holds.add_claim();
+        self.schedule_service();
     }
 
-    /// Closes at once with a reset, dropping what is queued.
-    pub fn abort(&mut self) {
-        self.abort_with(CloseReason::Aborted);
+    pub(crate) fn remove_claim(&mut self) {
+        self.state.holds.remove_claim();
+        self.schedule_service();
     }
 
-    /// Like [`abort`](Self::abort), and `on_close` gets `reason`.
-    pub fn abort_with(&mut self, reason: CloseReason) {
-        self.reactor.abort(self.slot, reason);
+    /// Queues a closure that another connection or thread has sent to the handler.
+    pub(crate) fn push_call(&mut self, call: Box<dyn Callback>) {
+        self.extras().calls.get_or_insert_default().push(call);
+        self.schedule_service();
     }
 
-    /// Whether it takes no more output: it is closing, half-closed by this side, or broken.
-    pub fn is_closing(&self) -> bool {
-        self.reactor.has(self.slot, Flags::FINISHING)
+    /// The next closure to run. After the last, a close that waited behind them begins.
+    pub(crate) fn pop_call(&mut self) -> Option<Box<dyn Callback>> {
+        if self.life.is_dead() {
+            return None;
+        }
+        let calls = &mut self.state.extras.as_mut()?.calls;
+        let call = calls.as_mut()?.pop();
+        if call.is_none() && calls.take()?.is_close_behind() {
+            self.close(CloseReason::Closed);
+        }
+        call
     }
 
-    /// The peer's IP address and port; `None` on a Unix socket. With a
-    /// [PROXY header](Self::proxy_header), those of the client behind the gateway.
-    pub fn peer_addr(&self) -> Option<SocketAddr> {
-        let told = self.proxy_header().and_then(Header::source);
-        told.or_else(|| self.reactor.driver.peer_addr(self.slot))
-    }
-
-    /// This side's IP address and port; `None` on a Unix socket. With a
-    /// [PROXY header](Self::proxy_header), those that the client connected to.
-    pub fn local_addr(&self) -> Option<SocketAddr> {
-        let told = self.proxy_header().and_then(Header::destination);
-        told.or_else(|| self.reactor.driver.local_addr(self.slot))
-    }
-
-    /// The socket, to get and set options on, say with `socket2::SockRef`. Do not read or write it.
-    /// `None` in a simulation, and before a connect has begun.
-    pub fn socket(&self) -> Option<BorrowedFd<'_>> {
-        self.reactor.driver.socket(self.slot)
+    /// The last step of a full service: the driver reads or stops reading, and spare memory goes back.
+    pub(crate) fn finish_service(&mut self) {
+        let is_held = self.is_held();
+        if let Some(wants_input) = self.state.life.update_reading(is_held) {
+            self.toolbox.driver.set_reading(self.slot, wants_input);
+        }
+        self.reclaim_extras();
     }
 
     #[inline]
-    pub(crate) fn takes_frames(&self) -> bool {
-        !self.reactor.has(self.slot, Flags::NO_FRAMES)
+    fn extras(&mut self) -> &mut Extras {
+        self.state.extras.get_or_insert_with(|| self.spares.take_extras())
     }
 
+    fn reclaim_extras(&mut self) {
+        self.spares.reclaim(&mut self.state.extras);
+    }
+
+    /// What other threads can see of it. There is nothing once it has ended.
     #[inline]
-    pub(crate) fn note_request(&mut self, length: usize, is_last: bool) {
-        self.reactor.connections.request_bytes = length;
-        self.reactor.connections.is_last_request = is_last;
-        self.reactor.connections.has_sent_directly = false;
-    }
-
-    pub(crate) fn end_input(&mut self) {
-        self.reactor.set(self.slot, Flags::INPUT_DONE | Flags::CODEC_DONE);
-        self.reactor.touch(self.slot);
-    }
-
-    /// Writes although the connection is closing.
-    pub(crate) fn write_last(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
-        encode(self.reactor.output(self.slot).buffer());
-    }
-}
-
-impl Deref for Connection<'_> {
-    type Target = Reactor;
-
-    #[inline]
-    fn deref(&self) -> &Reactor {
-        self.reactor
-    }
-}
-
-impl DerefMut for Connection<'_> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut Reactor {
-        self.reactor
+    fn directory_entry(&self) -> Option<&Entry> {
+        self.toolbox.directory().get(self.id)
     }
 }

@@ -1,8 +1,5 @@
 //! Puts loops, acceptors and the pool together.
 
-mod acceptor;
-mod balance;
-mod listener;
 mod running;
 mod sockets;
 
@@ -13,17 +10,14 @@ use std::{io, thread};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-pub use acceptor::ListenerId;
-pub(crate) use acceptor::{Acceptor, Service};
-pub(crate) use balance::Placement;
-pub use balance::{Arrival, Balance, ParseBalanceError};
-pub use listener::Listener;
 pub use running::Running;
 use sockets::{ServeUdp, Share, Sockets, UdpShare};
 
+use crate::accept::{Balance, Listener, Placement, Reception};
 use crate::codec::Raw;
-use crate::group::Group;
 use crate::host::Host;
+use crate::phase::Phase;
+use crate::shared::Shared;
 use crate::{
     Backend, Connection, DatagramHandler, EventLoopThread, Handler, Limits, LoopContext, Reactor,
     Settings, Udp, from_fn,
@@ -68,7 +62,7 @@ pub struct Server<S = ()> {
     loops: Option<usize>,
     balance: Balance,
     pins_loops: bool,
-    listeners: Vec<(Listener, Arc<Service>)>,
+    listeners: Vec<(Listener, Arc<Reception>)>,
     udp: Vec<(Udp, ServeUdp<S>)>,
     on_start: Vec<OnStart<S>>,
 }
@@ -108,8 +102,8 @@ impl<S: 'static> Server<S> {
         factory: impl Fn() -> H + Send + Sync + 'static,
     ) -> Self {
         let listener = listener.into();
-        let service = Service::new(&listener, factory);
-        self.listeners.push((listener, service));
+        let reception = Reception::new(&listener, factory);
+        self.listeners.push((listener, reception));
         self
     }
 
@@ -211,15 +205,15 @@ impl<S: 'static> Server<S> {
     pub fn start(self) -> io::Result<Running<S>> {
         let Plan { mut running, make_state, loops, main_loop } = self.plan(None)?;
         for (index, set_up) in loops.into_iter().enumerate() {
-            let (group, make_state) = (running.group.clone(), make_state.clone());
+            let (shared, make_state) = (running.shared.clone(), make_state.clone());
             let (thread, backend) =
-                EventLoopThread::in_group(group, index, move || make_state(index), set_up)?;
+                EventLoopThread::of_server(shared, index, move || make_state(index), set_up)?;
             running.loops.push(thread);
             running.backend = backend;
         }
         if let Some(set_up) = main_loop {
-            let (group, index) = (running.group.clone(), running.loops.len());
-            running.main_loop = Some(EventLoopThread::in_group(group, index, || (), set_up)?.0);
+            let (shared, index) = (running.shared.clone(), running.loops.len());
+            running.main_loop = Some(EventLoopThread::of_server(shared, index, || (), set_up)?.0);
         }
         Ok(running)
     }
@@ -243,7 +237,7 @@ impl<S: 'static> Server<S> {
         let Sockets { mut shares, udp_shares, addresses } =
             Sockets::open(self.listeners, self.udp, count, &balance, &host)?;
         let main_share = shares.pop().filter(|share| !share.is_empty());
-        let group = Group::on(host, self.settings, count, main_share.is_some());
+        let shared = Shared::new(host, self.settings, count, main_share.is_some());
         let set_up = |(share, udp): (Share, UdpShare<S>)| -> SetUp<S> {
             let on_start = self.on_start.clone();
             Box::new(move |cx| {
@@ -259,7 +253,7 @@ impl<S: 'static> Server<S> {
             Box::new(move |cx| accept(cx, share, || Placement::by(balance.clone())))
         };
         Ok(Plan {
-            running: Running { group, main_loop: None, loops: Vec::new(), addresses, backend: "" },
+            running: Running { shared, main_loop: None, loops: Vec::new(), addresses, backend: "" },
             make_state: self.make_state,
             loops: shares.into_iter().zip(udp_shares).map(set_up).collect(),
             main_loop: main_share.map(set_up_main),
@@ -289,7 +283,7 @@ impl<S: 'static> Server<S> {
         // It outlives the server, because a signal's default action cannot be put back.
         thread::Builder::new().name("spheromak-signal".into()).spawn(move || {
             for signal in signals.forever() {
-                if handle.group.phase() > crate::group::Phase::Running {
+                if handle.shared().group().phase() > Phase::Running {
                     _ = signal_hook::low_level::emulate_default_handler(signal);
                 }
                 handle.shutdown();
@@ -305,8 +299,9 @@ fn accept(
     listeners: Share,
     placement: impl Fn() -> Placement,
 ) -> io::Result<&'static str> {
-    for (bound, service) in listeners {
-        reactor.add_acceptor(bound, service, placement())?;
+    let (acceptors, toolbox) = reactor.acceptors_mut();
+    for (bound, reception) in listeners {
+        acceptors.add(toolbox, bound, reception, placement())?;
     }
     Ok(reactor.backend())
 }

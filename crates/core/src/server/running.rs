@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use spheromak_driver::Address;
 
-use crate::group::{Group, Phase};
+use crate::phase::Phase;
+use crate::shared::Shared;
 use crate::{EventLoopThread, LoopHandle, Reactor};
 
 /// A [`Server`](crate::Server) on its threads. Dropping it [stops](Self::stop) it and waits for them.
 #[must_use = "dropping it stops the server"]
 pub struct Running<S = ()> {
-    pub(crate) group: Arc<Group>,
+    pub(crate) shared: Arc<Shared>,
     pub(super) main_loop: Option<EventLoopThread>,
     pub(super) loops: Vec<EventLoopThread<S>>,
     pub(super) addresses: Vec<Address>,
@@ -39,33 +40,34 @@ impl<S: 'static> Running<S> {
 
     /// A handle to the first loop. Any handle reaches all connections and topics.
     pub fn handle(&self) -> LoopHandle<S> {
-        LoopHandle::new(self.group.clone(), 0)
+        LoopHandle::new(self.shared.clone(), 0)
     }
 
     /// A handle to each loop that serves connections, by index.
     pub fn loops(&self) -> Vec<LoopHandle<S>> {
-        LoopHandle::all(&self.group)
+        LoopHandle::all(&self.shared)
     }
 
     /// Closes the listeners soon. The connections go on.
     pub fn stop_listening(&self) {
-        for port in &self.group.ports {
+        let close_all = |reactor: &mut Reactor, _: &mut dyn std::any::Any| {
+            let (acceptors, toolbox) = reactor.acceptors_mut();
+            acceptors.close_all(toolbox);
+        };
+        for port in self.shared.group().ports() {
             // A loop that has stopped has closed them.
-            _ = port.post(
-                |reactor: &mut Reactor, _: &mut dyn std::any::Any| reactor.close_acceptors(),
-                usize::MAX,
-            );
+            _ = port.post(close_all, usize::MAX);
         }
     }
 
     /// Begins a graceful shutdown; see [`Reactor::shutdown_server`].
     pub fn shutdown(&self) {
-        self.group.advance(Phase::Draining);
+        self.shared.group().advance(Phase::Draining);
     }
 
     /// Stops without waiting for peers; see [`Reactor::stop_server`].
     pub fn stop(&self) {
-        self.group.advance(Phase::Stopping);
+        self.shared.group().advance(Phase::Stopping);
     }
 
     /// Waits until the server has been stopped or has drained.

@@ -3,8 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::listener::Bound;
-use super::{Balance, Listener, Service};
+use crate::accept::{Balance, Bound, Listener, Reception};
 use crate::host::Host;
 use crate::watch::Opened;
 use crate::{Address, LoopContext, Udp, UdpId};
@@ -12,7 +11,7 @@ use crate::{Address, LoopContext, Udp, UdpId};
 pub(super) type ServeUdp<S> =
     Arc<dyn Fn(&mut LoopContext<S>, Opened) -> io::Result<UdpId> + Send + Sync>;
 /// The listeners that one loop accepts from.
-pub(super) type Share = Vec<(Bound, Arc<Service>)>;
+pub(super) type Share = Vec<(Bound, Arc<Reception>)>;
 /// The UDP sockets that one loop serves.
 pub(super) type UdpShare<S> = Vec<(Opened, ServeUdp<S>)>;
 
@@ -25,7 +24,7 @@ pub(super) struct Sockets<S> {
 
 impl<S> Sockets<S> {
     pub(super) fn open(
-        listeners: Vec<(Listener, Arc<Service>)>,
+        listeners: Vec<(Listener, Arc<Reception>)>,
         udp: Vec<(Udp, ServeUdp<S>)>,
         loops: usize,
         balance: &Balance,
@@ -36,7 +35,7 @@ impl<S> Sockets<S> {
         let mut udp_shares: Vec<_> = (0..loops).map(|_| UdpShare::new()).collect();
         let mut addresses = Vec::new();
         let first = if shares_ports || loops == 1 { 0 } else { loops };
-        for (listener, service) in listeners {
+        for (listener, reception) in listeners {
             let sockets = if shares_ports {
                 listener.bind_shared(loops)?
             } else {
@@ -44,7 +43,7 @@ impl<S> Sockets<S> {
             };
             addresses.push(sockets[0].address.clone());
             for (index, bound) in (first..).zip(sockets) {
-                shares[index].push((bound, service.clone()));
+                shares[index].push((bound, reception.clone()));
             }
         }
         for (first, (udp, serve)) in udp.into_iter().enumerate() {

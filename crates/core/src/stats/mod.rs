@@ -1,18 +1,15 @@
 //! Seeing inside the loops.
 
-mod counters;
 mod prometheus;
 mod watchdog;
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-pub(crate) use counters::Counters;
 pub(crate) use watchdog::Watchdog;
 
+use crate::clock::nanos;
+use crate::error::CloseReason;
 use crate::group::{Group, Port};
-use crate::timers::nanos;
-use crate::{CloseReason, LoopHandle, Reactor};
 
 /// A snapshot of a server's counters, which are always on. Totals count from its start.
 #[derive(Clone, Debug)]
@@ -69,26 +66,23 @@ impl Stats {
         self.loops.iter().zip(&earlier.loops).map(share).collect()
     }
 
-    fn of(group: &Group, now: Instant) -> Self {
-        let uptime = now.saturating_duration_since(group.origin);
+    pub(crate) fn of(group: &Group, watchdog: &Watchdog, queued_jobs: usize, now: Instant) -> Self {
+        let uptime = now.saturating_duration_since(group.origin());
         Self {
             uptime,
-            loops: group.ports[..group.serving]
-                .iter()
-                .map(|port| LoopStats::of(port, uptime))
-                .collect(),
-            refused: group.ports.iter().map(|port| port.counters.refused.get()).sum(),
-            queued_jobs: group.pool.waiting(),
-            stalls: group.watchdog.stalls.get(),
+            loops: group.serving_ports().iter().map(|port| LoopStats::of(port, uptime)).collect(),
+            refused: group.ports().iter().map(|port| port.counters().refused.get()).sum(),
+            queued_jobs,
+            stalls: watchdog.stalls(),
         }
     }
 }
 
 impl LoopStats {
     fn of(port: &Port, uptime: Duration) -> Self {
-        let counters = &port.counters;
+        let counters = port.counters();
         Self {
-            connections: port.load.load(Relaxed),
+            connections: port.load(),
             opened: counters.opened.get(),
             closed: CloseReason::LABELS
                 .into_iter()
@@ -98,24 +92,10 @@ impl LoopStats {
             sent_bytes: counters.sent_bytes.get(),
             writes: counters.writes.get(),
             queued_bytes: counters.queued_bytes.get(),
-            queued_tasks: port.tasks.len(),
+            queued_tasks: port.queued_tasks(),
             turns: counters.turns.get(),
             busy: Duration::from_nanos(counters.busy_ns.get()),
             lag: Duration::from_nanos(counters.lag_ns(nanos(uptime))),
         }
-    }
-}
-
-impl Reactor {
-    /// The counters of all loops of this server.
-    pub fn stats(&self) -> Stats {
-        Stats::of(&self.group, self.now())
-    }
-}
-
-impl<S> LoopHandle<S> {
-    /// The counters of all loops of this server. It neither wakes a loop nor waits for one.
-    pub fn stats(&self) -> Stats {
-        Stats::of(&self.group, Instant::now())
     }
 }

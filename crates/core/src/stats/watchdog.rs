@@ -6,10 +6,9 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use super::counters::Counter;
-use crate::group::{Group, lock};
-use crate::timers::nanos;
-use crate::{ConnId, Reactor};
+use crate::clock::nanos;
+use crate::counters::Counter;
+use crate::group::Group;
 
 /// A handler that blocks on every request must not flood the log.
 const QUIET: Duration = Duration::from_secs(5);
@@ -21,7 +20,7 @@ pub(crate) struct Watchdog {
     thread: OnceLock<Option<Thread>>,
     is_parked: AtomicBool,
     is_dismissed: AtomicBool,
-    pub(super) stalls: Counter,
+    stalls: Counter,
 }
 
 /// What it remembers of a loop.
@@ -33,12 +32,14 @@ struct Seen {
 }
 
 impl Watchdog {
-    pub(crate) fn start(group: &Arc<Group>) {
-        group.watchdog.thread.get_or_init(|| {
-            let (limit, group) = (group.settings.stall_warning?, group.clone());
+    /// Starts its thread, unless another loop has, or the settings ask for no warnings.
+    pub(crate) fn start(self: &Arc<Self>, group: &Arc<Group>) {
+        self.thread.get_or_init(|| {
+            let limit = group.settings().stall_warning?;
+            let (watchdog, group) = (self.clone(), group.clone());
             let spawned = thread::Builder::new().name("spheromak-watch".into()).spawn(move || {
                 spheromak_driver::process::unpin_thread();
-                watch(&group, limit)
+                watch(&watchdog, &group, limit)
             });
             let spawned =
                 spawned.inspect_err(|error| log::warn!("cannot watch for stalls: {error}"));
@@ -54,6 +55,11 @@ impl Watchdog {
         }
     }
 
+    /// How many turns have lasted long enough for a warning.
+    pub(super) fn stalls(&self) -> u64 {
+        self.stalls.get()
+    }
+
     pub(crate) fn dismiss(&self) {
         self.is_dismissed.store(true, SeqCst);
         self.unpark();
@@ -64,12 +70,12 @@ impl Watchdog {
     }
 }
 
-fn watch(group: &Group, limit: Duration) {
-    let (watchdog, mut seen) = (&group.watchdog, vec![Seen::default(); group.ports.len()]);
+fn watch(watchdog: &Watchdog, group: &Group, limit: Duration) {
+    let mut seen = vec![Seen::default(); group.ports().len()];
     while !watchdog.is_dismissed.load(SeqCst) {
-        if !look(group, limit, &mut seen) {
+        if !look(watchdog, group, limit, &mut seen) {
             watchdog.is_parked.store(true, SeqCst);
-            if !look(group, limit, &mut seen) {
+            if !look(watchdog, group, limit, &mut seen) {
                 thread::park();
                 continue;
             }
@@ -80,10 +86,10 @@ fn watch(group: &Group, limit: Duration) {
 }
 
 /// Returns whether any loop is in a turn, or has had one since the last look.
-fn look(group: &Group, limit: Duration, seen: &mut [Seen]) -> bool {
-    let (now, mut is_active) = (nanos(group.origin.elapsed()), false);
-    for (index, (port, seen)) in group.ports.iter().zip(seen).enumerate() {
-        let counters = &port.counters;
+fn look(watchdog: &Watchdog, group: &Group, limit: Duration, seen: &mut [Seen]) -> bool {
+    let (now, mut is_active) = (nanos(group.origin().elapsed()), false);
+    for (index, (port, seen)) in group.ports().iter().zip(seen).enumerate() {
+        let counters = port.counters();
         let (began, turns) = (counters.turn_began(), counters.turns.get());
         is_active |= std::mem::replace(&mut seen.turns, turns) != turns || began.is_some();
         let blocked = Duration::from_nanos(began.map_or(0, |began| now.saturating_sub(began)));
@@ -91,12 +97,12 @@ fn look(group: &Group, limit: Duration, seen: &mut [Seen]) -> bool {
             continue;
         }
         seen.stalled_turn = began;
-        group.watchdog.stalls.add(1);
+        watchdog.stalls.add(1);
         if now >= seen.quiet_until {
             seen.quiet_until = now + nanos(QUIET);
-            let culprit = match ConnId::from_bits(counters.running.get()) {
-                ConnId::NOBODY => "a timer, a task or a channel".into(),
-                id => format!("the handler {} of connection {id}", lock(&counters.handler)),
+            let culprit = match counters.running() {
+                None => "a timer, a task or a channel".into(),
+                Some((id, handler)) => format!("the handler {handler} of connection {id}"),
             };
             log::warn!(
                 "loop {index} has been blocked for {} ms, now by {culprit}; offload slow work",
@@ -105,16 +111,4 @@ fn look(group: &Group, limit: Duration, seen: &mut [Seen]) -> bool {
         }
     }
     is_active
-}
-
-impl Reactor {
-    /// Leaves word of whose callback is about to run.
-    #[inline]
-    pub(crate) fn note_running(&mut self, id: ConnId, handler: &'static str) {
-        if !std::ptr::eq(self.last_handler, handler) {
-            self.last_handler = handler;
-            *lock(&self.counters().handler) = handler;
-        }
-        self.counters().running.set(id.to_bits());
-    }
 }

@@ -10,8 +10,8 @@ use spheromak_driver::{Address, Stream, socket::VirtualStream};
 
 use super::network::{Network, SocketId};
 use crate::Endpoint;
-use crate::group::lock;
 use crate::host::VirtualHost;
+use crate::lock::lock;
 
 const FIRST_PORT: u16 = 32_768;
 

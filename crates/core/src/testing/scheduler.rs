@@ -12,8 +12,8 @@ use super::chance::Chance;
 use super::driver::{Bell, Sim};
 use super::kernel::Machine;
 use crate::EventLoop;
-use crate::group::Group;
 use crate::server::SetUp;
+use crate::shared::Shared;
 
 /// What a step takes on the clock, so that time passes for a loop that never sleeps.
 const STEP: Duration = Duration::from_micros(1);
@@ -46,7 +46,7 @@ struct Sleeper {
 
 enum Actor {
     Wire,
-    Pool(Arc<Group>),
+    Pool(Arc<Shared>),
     /// Empty while it runs, and once it is done.
     Loop(Option<Sleeper>),
 }
@@ -72,14 +72,14 @@ impl Scheduler {
         })
     }
 
-    pub(super) fn add_pool(&self, group: Arc<Group>) {
-        self.actors.borrow_mut().push((Actor::Pool(group), 1));
+    pub(super) fn add_pool(&self, shared: Arc<Shared>) {
+        self.actors.borrow_mut().push((Actor::Pool(shared), 1));
     }
 
     /// Returns the name of its back end.
     pub(super) fn add_loop<S: 'static>(
         self: &Rc<Self>,
-        group: &Arc<Group>,
+        shared: &Arc<Shared>,
         index: usize,
         state: S,
         set_up: SetUp<S>,
@@ -87,7 +87,7 @@ impl Scheduler {
         let chance = self.chance.borrow_mut().fork();
         let sim = Sim::new(self.machine.clone(), Rc::downgrade(self), chance);
         let (driver, bell) = (sim.number, sim.bell.clone());
-        let mut event_loop = EventLoop::in_group(state, Box::new(sim), group.clone(), index);
+        let mut event_loop = EventLoop::of_server(state, Box::new(sim), shared.clone(), index);
         let backend = set_up(&mut event_loop.context())?;
         if let Some(wait) = event_loop.next_wait() {
             let sleeper = Sleeper { event_loop: Box::new(event_loop), wait, driver, bell };
@@ -104,15 +104,15 @@ impl Scheduler {
         self.machine.lock().now += STEP;
         let actor = match &mut self.actors.borrow_mut()[index].0 {
             Actor::Wire => Actor::Wire,
-            Actor::Pool(group) => Actor::Pool(group.clone()),
+            Actor::Pool(shared) => Actor::Pool(shared.clone()),
             Actor::Loop(sleeper) => Actor::Loop(sleeper.take()),
         };
         match actor {
             Actor::Wire => self.machine.lock().network.carry(&mut self.chance.borrow_mut()),
-            Actor::Pool(group) => {
-                let running = group.settings.workers.clamp(1, MOST_WORKERS);
-                let position = self.chance.borrow_mut().below(running.min(group.pool.waiting()));
-                group.pool.run_at(&group, position);
+            Actor::Pool(shared) => {
+                let running = shared.group().settings().workers.clamp(1, MOST_WORKERS);
+                let position = self.chance.borrow_mut().below(running.min(shared.pool().waiting()));
+                shared.pool().run_at(position);
             }
             Actor::Loop(sleeper) => {
                 let sleeper = sleeper.and_then(|mut sleeper| {
@@ -157,7 +157,7 @@ impl Scheduler {
         let mut kernel = self.machine.lock();
         match actor {
             Actor::Wire => kernel.network.is_busy(),
-            Actor::Pool(group) => group.pool.waiting() > 0 && !self.holds_jobs.get(),
+            Actor::Pool(shared) => shared.pool().waiting() > 0 && !self.holds_jobs.get(),
             Actor::Loop(None) => false,
             Actor::Loop(Some(sleeper)) => match sleeper.wait {
                 Wait::Now => true,

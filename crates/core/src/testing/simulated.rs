@@ -7,7 +7,6 @@ use std::sync::mpsc;
 
 use super::peer::{PATIENCE, Peer, block_on};
 use super::scheduler::Scheduler;
-use crate::group::lock;
 use crate::server::Plan;
 use crate::{LoopContext, Running, Server};
 
@@ -24,13 +23,13 @@ impl<S: 'static> Simulated<S> {
         let Plan { running, make_state, loops, main_loop } =
             server.plan(Some(Box::new(scheduler.machine.clone())))?;
         let mut this = Self { scheduler, running };
-        let (scheduler, group) = (&this.scheduler, &this.running.group);
-        scheduler.add_pool(group.clone());
+        let (scheduler, shared) = (&this.scheduler, &this.running.shared);
+        scheduler.add_pool(shared.clone());
         for (index, set_up) in loops.into_iter().enumerate() {
-            this.running.backend = scheduler.add_loop(group, index, make_state(index), set_up)?;
+            this.running.backend = scheduler.add_loop(shared, index, make_state(index), set_up)?;
         }
         if let Some(set_up) = main_loop {
-            scheduler.add_loop(group, group.serving, (), set_up)?;
+            scheduler.add_loop(shared, shared.group().serving_ports().len(), (), set_up)?;
         }
         Ok(this)
     }
@@ -67,7 +66,7 @@ impl<S: 'static> Simulated<S> {
 
     /// Whether all its loops have ended, after a stop or a drain.
     pub fn is_finished(&self) -> bool {
-        self.running.group.ports.iter().all(|port| lock(&port.inbox).is_none())
+        self.running.shared.post().is_closed()
     }
 }
 

@@ -1,144 +1,236 @@
-//! Setting, cancelling and running timers.
+//! All of a loop's timers: the user's, those of its connections, and the library's own.
+//!
+//! This part reads no clock and calls nobody. It is told the time, and hands back what is due.
 
+mod chore;
+mod of_connections;
+mod silences;
+mod stamps;
 mod timer_queue;
 
-use std::any::Any;
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-pub(crate) use timer_queue::TimerQueue;
+pub(crate) use chore::{Chore, Routine};
+pub(crate) use of_connections::DetachedTimers;
 
+use crate::callback::{LoopOnce, LoopRepeated, TimerCallback};
+use crate::clock::{nanos, next_beat};
 use crate::slab::Key;
-use crate::{ConnId, Reactor};
+use chore::Planned;
+use silences::Silences;
+use stamps::Stamps;
+use timer_queue::TimerQueue;
 
-const TIMERS_PER_TURN: usize = 1024;
-
-/// Names a timer, for [`Reactor::cancel`] and [`Reactor::reset`] on the loop that has it.
-/// A connection's timers keep their ids when it moves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct TimerId {
-    pub(crate) owner: Owner,
-    pub(crate) key: Key,
+enum Timer {
+    Once(LoopOnce),
+    /// The callback is taken out while it runs.
+    Every {
+        callback: Option<LoopRepeated>,
+        period_ns: u64,
+    },
+    Chore(Chore),
+    Connection(ConnectionTimer),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Owner {
-    Loop(u16),
-    Connection(ConnId),
+/// When a connection's timer calls back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rhythm {
+    Once,
+    Every,
+    /// Each time that nothing has arrived for a period.
+    ReadIdle,
+    /// Each time that nothing has been sent for a period.
+    WriteIdle,
 }
 
-type Once = Box<dyn FnOnce(&mut Reactor, &mut dyn Any)>;
-type Repeated = Box<dyn FnMut(&mut Reactor, &mut dyn Any)>;
-
-pub(crate) enum Timer {
-    Once(Once),
-    /// The callback is out while it runs.
-    Every(Option<Repeated>, u64),
-    /// A slot, and a key among that connection's timers.
-    Connection(u32, Key),
+struct ConnectionTimer {
+    slot: u32,
+    rhythm: Rhythm,
+    period_ns: u64,
+    /// Taken out while it runs. The connection's own deadline has none.
+    callback: Option<Box<dyn TimerCallback>>,
 }
 
-#[inline]
-pub(crate) fn nanos(duration: Duration) -> u64 {
-    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+/// What to do because a timer's time has come.
+pub(crate) enum Due {
+    Once(LoopOnce),
+    /// Call it, and then [put it back](Timers::put_back).
+    Every(Key, LoopRepeated),
+    Chore(Chore),
+    /// Call it, and then [put it back](Timers::put_back_for_connection) if it can run again.
+    Connection {
+        slot: u32,
+        key: Key,
+        callback: Box<dyn TimerCallback>,
+    },
+    /// The deadline of the connection in this slot has passed.
+    Deadline(u32),
+    Silence {
+        slot: u32,
+        periods: u32,
+    },
+    /// An idle timer has found that its connection was not idle, and has been set again.
+    Nothing,
 }
 
-/// The first beat after `now` of a timer that was due at `due`. Missed beats are skipped.
-pub(crate) fn next_beat(due: u64, period: u64, now: u64) -> u64 {
-    let period = period.max(1);
-    now.saturating_add(period - (now - due) % period)
+pub(crate) struct Timers {
+    queue: TimerQueue<Timer>,
+    /// For each connection's slot and each of its timers' generations, the index in the queue.
+    /// A timer keeps its generation when the connection moves, so an old key still finds it.
+    of_connections: BTreeMap<(u32, u32), u32>,
+    last_generation: u32,
+    planned: Planned,
+    reads: Stamps,
+    writes: Stamps,
+    silences: Silences,
 }
 
-impl Reactor {
-    /// Cancels a timer, also one that is due in this turn. Returns whether it was still set.
-    #[inline]
-    pub fn cancel(&mut self, timer: TimerId) -> bool {
-        match timer.owner {
-            Owner::Loop(index) => index == self.index && self.timers.remove(timer.key).is_some(),
-            Owner::Connection(id) => self
-                .find(id)
-                .is_some_and(|slot| self.cancel_connection_timer(slot, timer.key).is_some()),
+impl Timers {
+    pub(crate) fn new(first_generation: u32) -> Self {
+        Self {
+            queue: TimerQueue::new(),
+            of_connections: BTreeMap::new(),
+            last_generation: first_generation,
+            planned: Planned::default(),
+            reads: Stamps::default(),
+            writes: Stamps::default(),
+            silences: Silences::default(),
         }
     }
 
-    /// Moves a timer's next call to `delay` from now. Returns whether it was still set.
+    /// When to call [`pop_due`](Self::pop_due) next: no later than the earliest deadline.
     #[inline]
-    pub fn reset(&mut self, timer: TimerId, delay: Duration) -> bool {
-        self.reset_to(timer, self.deadline_in(delay))
-    }
-
-    /// Moves a timer's next call to `time`. Returns whether it was still set.
-    #[inline]
-    pub fn reset_at(&mut self, timer: TimerId, time: Instant) -> bool {
-        self.reset_to(timer, self.clock_at(time))
-    }
-
-    #[inline]
-    fn reset_to(&mut self, timer: TimerId, deadline: u64) -> bool {
-        let key = match timer.owner {
-            Owner::Loop(index) => Some(timer.key).filter(|_| index == self.index),
-            Owner::Connection(id) => self.find(id).and_then(|slot| self.queue_key(slot, timer.key)),
-        };
-        key.is_some_and(|key| self.timers.reset(key, deadline))
-    }
-
-    #[inline]
-    pub(crate) fn deadline_in(&self, delay: Duration) -> u64 {
-        self.clock().saturating_add(nanos(delay))
-    }
-
-    #[inline]
-    pub(crate) fn add_timer(&mut self, deadline: u64, timer: Timer) -> TimerId {
-        let key = self.timers.insert(deadline, timer);
-        TimerId { owner: Owner::Loop(self.index), key }
-    }
-
-    /// Sets a timer of the library's own.
-    pub(crate) fn later(
-        &mut self,
-        delay: Duration,
-        run: impl FnOnce(&mut Self) + 'static,
-    ) -> TimerId {
-        self.add_timer(
-            self.deadline_in(delay),
-            Timer::Once(Box::new(move |reactor, _| run(reactor))),
-        )
-    }
-
-    /// Returns whether any was due.
-    pub(crate) fn run_timers(&mut self, state: &mut dyn Any, now: u64) -> bool {
-        if self.timers.next_deadline().is_none_or(|deadline| deadline > now) {
-            return false;
+    pub(crate) fn next_deadline(&self) -> Option<u64> {
+        match (self.queue.next_deadline(), self.silences.next_deadline()) {
+            (Some(timer), Some(check)) => Some(timer.min(check)),
+            (timer, check) => timer.or(check),
         }
-        for _ in 0..TIMERS_PER_TURN {
-            let Some((key, due)) = self.timers.pop_due(now) else {
-                break;
-            };
-            self.run_timer(state, key, due, now);
-        }
-        true
     }
 
-    fn run_timer(&mut self, state: &mut dyn Any, key: Key, due: u64, now: u64) {
-        match self.timers.get_mut(key) {
-            Some(&mut Timer::Connection(slot, own_key)) => {
-                self.run_connection_timer(state, slot, own_key, due, now)
+    /// The earliest timer that is due at `now`.
+    ///
+    /// `is_held` says whether a connection's input is paused, in which case its peer is not silent.
+    pub(crate) fn pop_due(&mut self, now: u64, is_held: impl Fn(u32) -> bool) -> Option<Due> {
+        let check_due = self.silences.next_deadline().filter(|&due| due <= now);
+        if let Some((key, due)) = self.queue.pop_due(check_due.unwrap_or(now)) {
+            return Some(self.fire(key, due, now, is_held));
+        }
+        check_due?;
+        let heard_at = |slot| if is_held(slot) { now } else { self.reads.get(slot).unwrap_or(0) };
+        Some(match self.silences.check(now, heard_at) {
+            Some((slot, periods)) => Due::Silence { slot, periods },
+            None => Due::Nothing,
+        })
+    }
+
+    fn fire(&mut self, key: Key, due: u64, now: u64, is_held: impl Fn(u32) -> bool) -> Due {
+        match self.queue.get_mut(key) {
+            Some(Timer::Every { callback, period_ns }) => {
+                let (callback, next) = (callback.take(), next_beat(due, *period_ns, now));
+                self.queue.reset(key, next);
+                callback.map_or(Due::Nothing, |callback| Due::Every(key, callback))
             }
-            Some(Timer::Every(callback, period)) => {
-                let (Some(mut callback), period) = (callback.take(), *period) else {
-                    return;
+            Some(Timer::Connection(timer)) if timer.rhythm != Rhythm::Once => {
+                let (slot, period_ns) = (timer.slot, timer.period_ns.max(1));
+                let idle_since = match timer.rhythm {
+                    Rhythm::ReadIdle if is_held(slot) => Some(now),
+                    Rhythm::ReadIdle => self.reads.get(slot),
+                    Rhythm::WriteIdle => self.writes.get(slot),
+                    Rhythm::Once | Rhythm::Every => None,
                 };
-                self.timers.reset(key, next_beat(due, period, now));
-                if self.guard("a timer", |reactor| callback(reactor, state)).is_none() {
-                    self.timers.remove(key);
-                } else if let Some(Timer::Every(place, _)) = self.timers.get_mut(key) {
-                    *place = Some(callback);
-                }
+                let (callback, next) = match idle_since.map(|at| at.saturating_add(period_ns)) {
+                    Some(idle_at) if idle_at > now => (None, idle_at),
+                    Some(_) => (timer.callback.take(), now.saturating_add(period_ns)),
+                    None => (timer.callback.take(), next_beat(due, period_ns, now)),
+                };
+                self.queue.reset(key, next);
+                callback.map_or(Due::Nothing, |callback| Due::Connection { slot, key, callback })
             }
-            _ => {
-                if let Some((_, Timer::Once(callback))) = self.timers.remove(key) {
-                    self.guard("a timer", move |reactor| callback(reactor, state));
-                }
-            }
+            _ => self.fire_once(key),
         }
+    }
+
+    fn fire_once(&mut self, key: Key) -> Due {
+        match self.queue.remove(key) {
+            Some((_, Timer::Once(callback))) => Due::Once(callback),
+            Some((_, Timer::Chore(chore))) => {
+                if let Chore::Routine(routine) = chore {
+                    self.planned.remove(routine);
+                }
+                Due::Chore(chore)
+            }
+            Some((_, Timer::Connection(ConnectionTimer { slot, callback, .. }))) => {
+                self.of_connections.remove(&(slot, key.generation));
+                match callback {
+                    Some(callback) => Due::Connection { slot, key, callback },
+                    None => Due::Deadline(slot),
+                }
+            }
+            Some((_, Timer::Every { .. })) | None => unreachable!("a due timer is in the queue"),
+        }
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.reads.shrink();
+        self.writes.shrink();
+        self.silences.shrink();
+    }
+
+    #[inline]
+    fn next_generation(&mut self) -> u32 {
+        self.last_generation = self.last_generation.wrapping_add(1);
+        self.last_generation
+    }
+}
+
+/// The timers that belong to the loop.
+impl Timers {
+    #[inline]
+    pub(crate) fn add_once(&mut self, deadline: u64, callback: LoopOnce) -> Key {
+        self.add(deadline, Timer::Once(callback))
+    }
+
+    pub(crate) fn add_every(&mut self, now: u64, period: Duration, callback: LoopRepeated) -> Key {
+        let period_ns = nanos(period);
+        let timer = Timer::Every { callback: Some(callback), period_ns };
+        self.add(now.saturating_add(period_ns), timer)
+    }
+
+    pub(crate) fn add_chore(&mut self, deadline: u64, chore: Chore) -> Key {
+        if let Chore::Routine(routine) = chore {
+            self.planned.insert(routine);
+        }
+        self.add(deadline, Timer::Chore(chore))
+    }
+
+    #[inline]
+    fn add(&mut self, deadline: u64, timer: Timer) -> Key {
+        let generation = self.next_generation();
+        self.queue.insert(generation, deadline, timer)
+    }
+
+    #[inline]
+    pub(crate) fn is_planned(&self, routine: Routine) -> bool {
+        self.planned.contains(routine)
+    }
+
+    /// Gives a repeating timer its callback back, unless the callback has cancelled it.
+    pub(crate) fn put_back(&mut self, key: Key, callback: LoopRepeated) {
+        if let Some(Timer::Every { callback: place, .. }) = self.queue.get_mut(key) {
+            *place = Some(callback);
+        }
+    }
+
+    /// Returns whether the timer was still set.
+    #[inline]
+    pub(crate) fn cancel(&mut self, key: Key) -> bool {
+        self.queue.remove(key).is_some()
+    }
+
+    /// Returns whether the timer was still set.
+    #[inline]
+    pub(crate) fn reset(&mut self, key: Key, deadline: u64) -> bool {
+        self.queue.reset(key, deadline)
     }
 }

@@ -62,10 +62,11 @@ impl<T> TimerQueue<T> {
         }
     }
 
+    /// The caller gives each timer a `generation` that no recent one has had.
     #[inline]
-    pub(crate) fn insert(&mut self, deadline: u64, value: T) -> Key {
+    pub(crate) fn insert(&mut self, generation: u32, deadline: u64, value: T) -> Key {
         let serial = self.next_serial();
-        let key = self.entries.insert_with(serial, |_| Entry { deadline, serial, value });
+        let key = self.entries.insert(generation, Entry { deadline, serial, value });
         self.add_tag(Tag { deadline, serial, index: key.index });
         key
     }
@@ -204,11 +205,11 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut queue, mut model, mut now) =
                 (TimerQueue::new(), Vec::<(Key, u64)>::new(), 0u64);
-            for _ in 0..5000 {
+            for generation in 0..5000 {
                 let span = random.u64(..) >> random.u32(14..64);
                 let chosen = random.usize(..model.len().max(1));
                 match random.u8(..10) {
-                    0..4 => model.push((queue.insert(now + span, ()), now + span)),
+                    0..4 => model.push((queue.insert(generation, now + span, ()), now + span)),
                     4..7 if !model.is_empty() => {
                         model[chosen].1 = now + span;
                         assert!(queue.reset(model[chosen].0, now + span));
@@ -240,7 +241,7 @@ mod tests {
     fn cancelled_timers_do_not_pile_up() {
         let mut queue = TimerQueue::new();
         for deadline in 0..100_000 {
-            let key = queue.insert(deadline << 20, ());
+            let key = queue.insert(deadline as u32, deadline << 20, ());
             queue.remove(key);
         }
         assert!(queue.buckets.iter().map(|bucket| bucket.tags.len()).sum::<usize>() < 2000);

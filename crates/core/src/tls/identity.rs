@@ -9,7 +9,7 @@ use rustls::{Error, InconsistentKeys};
 
 use super::PROVIDER;
 use super::pem::Pem;
-use crate::group::lock;
+use crate::lock::lock;
 
 /// What one side presents: a certificate, its intermediates behind it, and its private key.
 ///

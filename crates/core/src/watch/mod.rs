@@ -1,118 +1,147 @@
-//! Descriptors that a loop watches rather than reads for a connection: channels, signals and UDP.
+//! The descriptors that a loop watches rather than reads for a connection: channels, signals and UDP.
+//!
+//! This part keeps them registered with the driver. What is done when one is ready is in `watchers`.
 
-mod channel;
-mod signals;
-mod udp;
+mod outbound;
 mod udp_socket;
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::io;
+use std::time::Duration;
 
-use spheromak_driver::{Interest, Ready, Trigger, Watch};
+use spheromak_driver::{Interest, Trigger, Watch};
 
-pub use channel::{Channel, ChannelId};
-pub use signals::signal;
-pub use udp::{Datagram, DatagramHandler, UdpId};
+pub(crate) use outbound::DatagramSender;
 pub(crate) use udp_socket::Opened;
 pub use udp_socket::Udp;
 
-use crate::Reactor;
+use crate::callback::Watcher;
+use crate::timers::Chore;
+use crate::toolbox::Toolbox;
 
-/// Whoever is told that a descriptor is ready.
-trait Watcher {
-    /// It gives itself back, unless it has ended.
-    fn ready(
-        self: Box<Self>,
-        reactor: &mut Reactor,
-        state: &mut dyn Any,
-        id: u64,
-        ready: Ready,
-    ) -> Option<Box<dyn Watcher>>;
+/// Names a watch on the loop that has it. On another loop, or once it has ended, it reaches nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct WatchId {
+    loop_index: u16,
+    id: u64,
 }
 
-#[derive(Default)]
-pub(crate) struct Watches {
-    entries: BTreeMap<u64, Entry>,
-}
+/// Names a channel on the loop that watches it. Once that has ended, the id reaches nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ChannelId(pub(crate) WatchId);
+
+/// Names a UDP socket on the loop that has it. Once that is closed, the id reaches nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct UdpId(pub(crate) WatchId);
 
 struct Entry {
     watch: Watch,
-    /// Out while it runs.
+    /// Taken out while it runs.
     watcher: Option<Box<dyn Watcher>>,
     /// What a UDP socket has to send.
-    sender: Option<udp::Sender>,
+    sender: Option<DatagramSender>,
 }
 
-impl Reactor {
-    fn add_watch(
+pub(crate) struct Watches {
+    entries: BTreeMap<u64, Entry>,
+    loop_index: u16,
+}
+
+impl Watches {
+    pub(crate) fn new(loop_index: u16) -> Self {
+        Self { entries: BTreeMap::new(), loop_index }
+    }
+
+    /// Begins to watch. `make_watcher` is told the new watch's id, by which it can change or end it.
+    pub(crate) fn add(
         &mut self,
+        toolbox: &mut Toolbox,
         watch: Watch,
-        watcher: Box<dyn Watcher>,
-        sender: Option<udp::Sender>,
-    ) -> io::Result<u64> {
-        if !self.driver.supports(watch.trigger) {
+        sender: Option<DatagramSender>,
+        make_watcher: impl FnOnce(WatchId) -> Box<dyn Watcher>,
+    ) -> io::Result<WatchId> {
+        if !toolbox.driver.supports(watch.trigger) {
             let mode = match watch.trigger {
                 Trigger::Level => "level",
                 Trigger::Edge => "edge",
                 Trigger::OneShot => "one-shot",
             };
-            let text = format!("the {} back end has no {mode} triggering", self.backend());
+            let text = format!("the {} back end has no {mode} triggering", toolbox.driver.name());
             return Err(io::Error::new(io::ErrorKind::Unsupported, text));
         }
-        self.last_source += 1;
-        let id = self.last_source;
-        self.driver.watch(id, watch.clone())?;
-        self.watches.entries.insert(id, Entry { watch, watcher: Some(watcher), sender });
+        let id = self.id_of(toolbox.next_source_id());
+        toolbox.driver.watch(id.id, watch.clone())?;
+        self.entries.insert(id.id, Entry { watch, watcher: Some(make_watcher(id)), sender });
         Ok(id)
     }
 
-    /// Empty once the watch has ended.
-    fn interest(&self, id: u64) -> Interest {
-        self.watches.entries.get(&id).map_or(Interest::empty(), |entry| entry.watch.interest)
+    /// The watch that the driver knows by this number.
+    pub(crate) fn id_of(&self, id: u64) -> WatchId {
+        WatchId { loop_index: self.loop_index, id }
     }
 
-    /// Returns whether there is such a watch.
-    fn change_watch(&mut self, id: u64, interest: Interest) -> io::Result<bool> {
-        let Some(Entry { watch, .. }) = self.watches.entries.get_mut(&id) else {
+    /// The interest is empty once the watch has ended.
+    pub(crate) fn interest(&mut self, id: WatchId) -> Interest {
+        self.entry(id).map_or(Interest::empty(), |entry| entry.watch.interest)
+    }
+
+    /// Changes the interest, and re-arms the watch. Returns whether there is such a watch.
+    pub(crate) fn change(
+        &mut self,
+        toolbox: &mut Toolbox,
+        id: WatchId,
+        interest: Interest,
+    ) -> io::Result<bool> {
+        let Some(Entry { watch, .. }) = self.entry(id) else {
             return Ok(false);
         };
         if watch.interest != interest || watch.trigger != Trigger::Level {
-            self.driver.watch(id, Watch { interest, ..watch.clone() })?;
+            toolbox.driver.watch(id.id, Watch { interest, ..watch.clone() })?;
             watch.interest = interest;
         }
         Ok(true)
     }
 
     /// Returns whether there was such a watch.
-    fn remove_watch(&mut self, id: u64) -> bool {
-        let Some(entry) = self.watches.entries.remove(&id) else {
+    pub(crate) fn remove(&mut self, toolbox: &mut Toolbox, id: WatchId) -> bool {
+        if self.entry(id).is_none() {
             return false;
-        };
-        self.driver.remove(id);
-        self.guard("dropping a channel", move |_| drop(entry));
+        }
+        toolbox.driver.remove(id.id);
+        toolbox.discard("a channel", self.entries.remove(&id.id));
         true
     }
 
-    pub(crate) fn ready(&mut self, state: &mut dyn Any, id: u64, ready: Ready) {
-        let Some(watcher) =
-            self.watches.entries.get_mut(&id).and_then(|entry| entry.watcher.take())
-        else {
-            return;
-        };
-        let run = |reactor: &mut Self| {
-            let watcher = watcher.ready(reactor, state, id, ready)?;
-            reactor.watches.entries.get_mut(&id)?.watcher = Some(watcher);
-            Some(())
-        };
-        if self.guard("a channel's callback", run).flatten().is_none() {
-            self.remove_watch(id);
+    pub(crate) fn remove_all(&mut self, toolbox: &mut Toolbox) {
+        while let Some((&id, _)) = self.entries.first_key_value() {
+            self.remove(toolbox, self.id_of(id));
         }
     }
 
-    pub(crate) fn close_watches(&mut self) {
-        while let Some((&id, _)) = self.watches.entries.first_key_value() {
-            self.remove_watch(id);
+    /// Has the watch served in the next turn, whether or not its descriptor is ready.
+    pub(crate) fn serve_soon(&self, toolbox: &mut Toolbox, id: WatchId) {
+        toolbox.plan(Chore::ServeWatch(id.id), Duration::ZERO);
+    }
+
+    /// Takes the watcher out, to run it. [Put it back](Self::put_watcher_back) afterwards.
+    pub(crate) fn take_watcher(&mut self, id: WatchId) -> Option<Box<dyn Watcher>> {
+        self.entry(id)?.watcher.take()
+    }
+
+    /// Drops the watcher if its watch has ended meanwhile.
+    pub(crate) fn put_watcher_back(&mut self, id: WatchId, watcher: Box<dyn Watcher>) {
+        if let Some(entry) = self.entry(id) {
+            entry.watcher = Some(watcher);
         }
+    }
+
+    #[inline]
+    pub(crate) fn sender(&mut self, socket: UdpId) -> Option<&mut DatagramSender> {
+        self.entry(socket.0)?.sender.as_mut()
+    }
+
+    #[inline]
+    fn entry(&mut self, id: WatchId) -> Option<&mut Entry> {
+        if id.loop_index == self.loop_index { self.entries.get_mut(&id.id) } else { None }
     }
 }

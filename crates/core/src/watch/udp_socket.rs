@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use spheromak_driver::{SocketOptions, datagram};
 
 use crate::Endpoint;
-use crate::host::Host;
+use crate::host::{self, Host};
 
 /// A UDP socket that is yet to be opened. A string such as `"127.0.0.1:7000"` converts to one that
 /// binds there, and so does an address.
@@ -26,8 +26,8 @@ enum Origin {
 
 /// An open one.
 pub(crate) struct Opened {
-    pub(super) socket: UdpSocket,
-    pub(super) limit: usize,
+    pub(crate) socket: UdpSocket,
+    pub(crate) limit: usize,
     pub(crate) address: SocketAddr,
 }
 
@@ -87,7 +87,7 @@ impl Udp {
         let options = if shares > 1 { self.options.reuse_port(true) } else { self.options };
         let first = match self.origin {
             Origin::Endpoint(endpoint) => {
-                endpoint.bind(host, |address| datagram::bind(address, &options))?
+                host::bind(host, &endpoint, |address| datagram::bind(address, &options))?
             }
             Origin::Adopted(socket) => datagram::adopt(socket, &options)?,
         };

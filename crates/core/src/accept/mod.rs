@@ -1,0 +1,194 @@
+//! Accepting clients, choosing a loop for each, and making its handler there.
+
+mod balance;
+mod listener;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, mem};
+
+use spheromak_driver::socket::SocketFile;
+use spheromak_driver::{Address, Stream};
+
+pub(crate) use balance::Placement;
+pub use balance::{Arrival, Balance, ParseBalanceError};
+pub(crate) use listener::Bound;
+pub use listener::Listener;
+
+use crate::callback::{self, Session};
+use crate::filter::Recipe;
+use crate::group::Group;
+use crate::handler::Handler;
+use crate::panics;
+use crate::phase::Phase;
+use crate::table::Table;
+use crate::timers::Chore;
+use crate::toolbox::Toolbox;
+
+/// No event tells that descriptors have become free, so a failed listener tries again after this.
+const RETRY: Duration = Duration::from_millis(50);
+
+/// A listener that is accepting, from [`LoopContext::listen`](crate::LoopContext::listen).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListenerId {
+    loop_index: u16,
+    id: u64,
+    address: Address,
+}
+
+impl ListenerId {
+    /// The address that it is bound to.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+}
+
+/// What each of a listener's clients gets: a handler, and the layers beneath it.
+pub(crate) struct Reception {
+    factory: Box<dyn Fn() -> Box<dyn Session> + Send + Sync>,
+    filters: Recipe,
+    expects_header: bool,
+}
+
+impl Reception {
+    pub(crate) fn new<H: Handler<S>, S: 'static>(
+        listener: &Listener,
+        factory: impl Fn() -> H + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            factory: Box::new(move || callback::boxed(factory())),
+            filters: listener.filters.clone(),
+            expects_header: listener.proxy_protocol,
+        })
+    }
+}
+
+/// A client that has been accepted and counted, on its way to the loop that is to serve it.
+pub(crate) struct Client {
+    loop_index: u16,
+    stream: Stream,
+    reception: Arc<Reception>,
+}
+
+impl Client {
+    pub(crate) fn loop_index(&self) -> u16 {
+        self.loop_index
+    }
+
+    /// Makes its handler and its filter, and puts it in its loop's table. Returns its slot, or
+    /// `None` if the user's code has failed.
+    pub(crate) fn admit(self, table: &mut Table) -> Option<u32> {
+        let (reception, toolbox) = (self.reception, table.toolbox_mut());
+        let make = || reception.filters.make().map(|filter| (filter, (reception.factory)()));
+        let (filter, session) = toolbox
+            .guard("a handler's factory", make)?
+            .map_err(|error| {
+                toolbox.log(log::Level::Error, format_args!("cannot make a filter: {error}"))
+            })
+            .ok()?;
+        let slot = table.add_accepted(session);
+        let mut connection = table.get_mut(slot);
+        if let Some(filter) = filter {
+            connection.install_filter(filter);
+        }
+        if reception.expects_header {
+            connection.expect_header();
+        }
+        connection.accept(self.stream);
+        Some(slot)
+    }
+}
+
+struct Acceptor {
+    reception: Arc<Reception>,
+    placement: Placement,
+    address: Address,
+    /// Dropping it removes a Unix socket's file.
+    _file: Option<SocketFile>,
+    /// The present run of failures has been logged.
+    is_failing: bool,
+}
+
+/// A loop's listeners.
+pub(crate) struct Acceptors {
+    by_id: BTreeMap<u64, Acceptor>,
+    group: Arc<Group>,
+}
+
+impl Acceptors {
+    pub(crate) fn new(group: Arc<Group>) -> Self {
+        Self { by_id: BTreeMap::new(), group }
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        toolbox: &mut Toolbox,
+        Bound { file, socket, address }: Bound,
+        reception: Arc<Reception>,
+        placement: Placement,
+    ) -> io::Result<ListenerId> {
+        if toolbox.phase() > Phase::Running {
+            return Err(io::Error::other("cannot listen: the server is shutting down"));
+        }
+        let id = toolbox.next_source_id();
+        toolbox.driver.listen(id, socket)?;
+        let listener =
+            ListenerId { loop_index: toolbox.loop_index(), id, address: address.clone() };
+        self.by_id
+            .insert(id, Acceptor { reception, placement, address, _file: file, is_failing: false });
+        Ok(listener)
+    }
+
+    /// Returns whether the listener was open on this loop.
+    pub(crate) fn close(&mut self, toolbox: &mut Toolbox, listener: &ListenerId) -> bool {
+        let was_open = listener.loop_index == toolbox.loop_index()
+            && self.by_id.remove(&listener.id).is_some();
+        if was_open {
+            toolbox.driver.remove(listener.id);
+        }
+        was_open
+    }
+
+    pub(crate) fn close_all(&mut self, toolbox: &mut Toolbox) {
+        mem::take(&mut self.by_id).into_keys().for_each(|id| toolbox.driver.remove(id));
+    }
+
+    /// Takes what the driver has reported of a listener. Returns the client, unless it is turned away.
+    pub(crate) fn accepted(
+        &mut self,
+        toolbox: &mut Toolbox,
+        id: u64,
+        result: io::Result<Stream>,
+    ) -> Option<Client> {
+        let acceptor = self.by_id.get_mut(&id)?;
+        let was_failing = mem::replace(&mut acceptor.is_failing, result.is_err());
+        let stream = match result {
+            Ok(stream) => stream,
+            Err(error) => {
+                if !was_failing {
+                    let address = &acceptor.address;
+                    toolbox.log(
+                        log::Level::Warn,
+                        format_args!("cannot accept on {address}, so clients wait: {error}"),
+                    );
+                }
+                toolbox.plan(Chore::ResumeAccepting(id), RETRY);
+                return None;
+            }
+        };
+        let loop_index = panics::catch(|| acceptor.placement.choose(&self.group, toolbox, &stream))
+            .map_err(|panic| toolbox.log_panic(&"the balancing function", &panic))
+            .ok()? as u16;
+        if !self.group.add_client(loop_index) {
+            toolbox.counters().refused.add(1);
+            let limit = toolbox.limits().connections.unwrap_or(usize::MAX);
+            toolbox.log(
+                log::Level::Warn,
+                format_args!("refused a client: the limit of {limit} connections is reached"),
+            );
+            return None;
+        }
+        Some(Client { loop_index, stream, reception: acceptor.reception.clone() })
+    }
+}

@@ -1,0 +1,349 @@
+//! One connection, as its callbacks see it.
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut, Range};
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::ConnHandle;
+use crate::codec::{Codec, Encoder, Raw};
+use crate::connection::{ConnectionMut, ConnectionState, Hold, InputEnd};
+use crate::directory::ConnId;
+use crate::error::{CloseReason, Error};
+use crate::filter::{self, Filter};
+use crate::links::LinkError;
+use crate::proxy_protocol::Header;
+use crate::reactor::Reactor;
+
+/// A reply of this size that ends a batch goes to the kernel at once. From here on, a copy into the
+/// queue costs a share of the system call that shows.
+const DIRECT_BYTES: usize = 4096;
+/// A reply of this size does so even if more requests follow, whose replies it cannot share a call with.
+const ALWAYS_DIRECT_BYTES: usize = 16 * DIRECT_BYTES;
+
+/// One connection, as a callback sees it. It dereferences to its loop's [`Reactor`].
+///
+/// Writing never fails or blocks. It queues, and the loop sends a batch of replies with one write;
+/// only a large reply may go to the kernel at once.
+/// Memory stays bounded because input pauses while too much output is queued. Output that input does
+/// not cause, such as a long stream, should stop at [`is_full`](Self::is_full) and go on in
+/// `on_drain`. Writes after a close are dropped.
+pub struct Connection<'a> {
+    reactor: &'a mut Reactor,
+    slot: u32,
+    /// The size of the frame that is being handled, until a late reply is charged with it.
+    request_bytes: usize,
+    /// The size from which a write bypasses the queue. Only one for each request may.
+    direct_from_bytes: usize,
+}
+
+/// Writing.
+impl Connection<'_> {
+    /// Queues a message, framed by the connection's encoder. If that refuses it, the connection closes.
+    #[inline]
+    pub fn send(&mut self, payload: impl AsRef<[u8]>) {
+        self.send_as(0, payload);
+    }
+
+    /// Like [`send`](Self::send), for a protocol with several kinds of message, such as
+    /// text and binary. What `kind` means is up to the encoder.
+    #[inline(always)]
+    pub fn send_as(&mut self, kind: u8, payload: impl AsRef<[u8]>) {
+        let payload = payload.as_ref();
+        if payload.len() >= DIRECT_BYTES
+            && std::ptr::fn_addr_eq(self.encoder(), Raw::encode as Encoder)
+        {
+            return self.write(payload);
+        }
+        if let Err(error) = self.for_writing().write_message(kind, payload) {
+            self.close_with(error);
+        }
+    }
+
+    /// Queues bytes as they are.
+    #[inline]
+    pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
+        let mut bytes = bytes.as_ref();
+        if bytes.len() >= self.direct_from_bytes {
+            bytes = self.send_directly(bytes);
+        }
+        self.write_with(|out| out.extend_from_slice(bytes));
+    }
+
+    /// Returns what is left to queue.
+    fn send_directly<'b>(&mut self, bytes: &'b [u8]) -> &'b [u8] {
+        let Some(sent_bytes) = self.for_writing().send_directly(bytes) else {
+            return bytes;
+        };
+        self.direct_from_bytes = usize::MAX;
+        &bytes[sent_bytes..]
+    }
+
+    /// Lets `encode` append to the output buffer in place. Leave alone what is already in it.
+    #[inline]
+    pub fn write_with<T>(&mut self, encode: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        self.for_writing().write(|queue| encode(queue.buffer()))
+    }
+
+    /// Queues bytes as they are, by reference if they are many.
+    pub fn write_shared(&mut self, bytes: &Bytes) {
+        self.for_writing().write(|queue| queue.push_shared(bytes));
+    }
+
+    /// Queues a range of a file, which the kernel sends without a copy unless there is a filter.
+    /// It counts as queued output. If the file turns out shorter, the connection closes with an error.
+    pub fn send_file(&mut self, file: impl Into<Arc<File>>, range: Range<u64>) {
+        self.for_writing().write(|queue| queue.push_file(file.into(), range));
+    }
+
+    /// The function that frames the messages sent to this connection.
+    #[inline]
+    pub fn encoder(&self) -> Encoder {
+        self.stored().encoder()
+    }
+
+    /// Changes how the messages sent to this connection from now on are framed.
+    pub fn set_encoder(&mut self, encoder: Encoder) {
+        self.for_writing().set_encoder(encoder);
+    }
+
+    /// Whether its output has gone over the [high-water mark](crate::Limits::high_water_bytes) and
+    /// not yet back to half of it, in which case `on_drain` or `on_close` follows; or it is closing.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.stored().is_full() || self.is_closing()
+    }
+
+    /// The output that the kernel has not taken.
+    pub fn queued_bytes(&self) -> usize {
+        self.stored().queued_bytes()
+    }
+}
+
+/// Steering the input.
+impl Connection<'_> {
+    /// Lets input go on until `bytes` of output are queued, rather than pause at the high-water
+    /// mark: for a peer that sends all of a long request before it reads. Zero undoes it.
+    pub fn read_ahead(&mut self, bytes: usize) {
+        self.stored_mut().read_ahead(bytes);
+    }
+
+    /// Delivers no frame and no EOF until [`resume`](Self::resume). The peer feels it through TCP.
+    pub fn pause(&mut self) {
+        self.stored_mut().hold(Hold::Pause);
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(&mut self) {
+        self.stored_mut().release(Hold::Pause);
+    }
+
+    /// Pauses the input as [`pause`](Self::pause) does, but is counted: the input goes on when each
+    /// call has had its [`release_input`](Self::release_input), and `resume` does not undo it. So a
+    /// protocol, a rate limit and the handler can each hold the input without knowing of the others.
+    ///
+    /// # Panics
+    /// If the input has 65,535 such holds already.
+    pub fn hold_input(&mut self) {
+        self.stored_mut().add_claim();
+    }
+
+    /// Undoes one [`hold_input`](Self::hold_input).
+    ///
+    /// # Panics
+    /// If there is none to undo.
+    pub fn release_input(&mut self) {
+        self.stored_mut().remove_claim();
+    }
+
+    /// Joins this connection to another of this loop, which may still be connecting. From now on
+    /// each one's input, what is buffered included, goes to the other as it is, and both
+    /// [resume](Self::resume). The handlers get no more frames and no `on_eof`, but still `on_close`.
+    ///
+    /// - While one is [full](Self::is_full), the other's input pauses.
+    /// - EOF passes through as a half-close. If nothing then moves for the
+    ///   [half-closed timeout](crate::Limits::half_closed_timeout), both are reset.
+    /// - Closing one closes the other. If one fails or is aborted, the other's peer gets what came
+    ///   before, and then a reset.
+    /// - Neither is ever [idle](Self::close_when_idle), and neither [moves](Self::move_to).
+    pub fn link(&mut self, other: ConnId) -> Result<(), LinkError> {
+        let (links, table) = self.reactor.links_mut();
+        links.link(table, self.slot, other)
+    }
+
+    /// Moves this connection to the loop with that index, with its handler, buffered input and
+    /// output, filter, timers, subscriptions and owed replies. Its id and handles stay valid.
+    ///
+    /// No further frame is handled here. The handler gets `on_moved` on the other loop, with that
+    /// loop's state, also if it is this loop. A connection that is closing or
+    /// [linked](Self::link), or whose destination has stopped, stays and does not get `on_moved`.
+    ///
+    /// # Panics
+    /// If there is no such loop.
+    pub fn move_to(&mut self, index: usize) {
+        let count = self.loop_count();
+        assert!(index < count, "there is no loop {index}: the server has {count}");
+        self.stored_mut().move_to(index as u16);
+    }
+}
+
+/// Ending.
+impl Connection<'_> {
+    /// Closes in order: owed replies and queued output are delivered first, and further input is
+    /// discarded. `on_close` comes when the peer has closed too, or at a deadline.
+    pub fn close(&mut self) {
+        self.for_writing().close_in_order();
+    }
+
+    /// Like [`close`](Self::close), and `on_close` gets `error` as the reason.
+    ///
+    /// In the callback of a job or a ticket it also drops the replies to later requests, which the
+    /// peer would take for this one.
+    pub fn close_with(&mut self, error: impl Into<Error>) {
+        self.for_writing().close_with(error.into());
+    }
+
+    /// Closes once no request is partly received or partly answered.
+    pub fn close_when_idle(&mut self) {
+        self.stored_mut().close_when_idle();
+    }
+
+    /// Half-closes: the peer gets EOF behind what is queued, and input goes on until its own.
+    pub fn shutdown_write(&mut self) {
+        self.for_writing().finish_output();
+    }
+
+    /// Closes at once with a reset, dropping what is queued.
+    pub fn abort(&mut self) {
+        self.abort_with(CloseReason::Aborted);
+    }
+
+    /// Like [`abort`](Self::abort), and `on_close` gets `reason`.
+    pub fn abort_with(&mut self, reason: CloseReason) {
+        self.stored_mut().abort(reason);
+    }
+
+    /// Whether it takes no more output: it is closing, half-closed by this side, or broken.
+    pub fn is_closing(&self) -> bool {
+        !self.stored().life().takes_output()
+    }
+}
+
+/// What it is.
+impl Connection<'_> {
+    /// Its id, which others can [`send_to`](Reactor::send_to).
+    #[inline]
+    pub fn id(&self) -> ConnId {
+        self.stored().id()
+    }
+
+    /// A handle for other threads.
+    pub fn handle(&self) -> ConnHandle {
+        self.handle_for(self.id())
+    }
+
+    /// The peer's IP address and port; `None` on a Unix socket. With a
+    /// [PROXY header](Self::proxy_header), those of the client behind the gateway.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        let told = self.proxy_header().and_then(Header::source);
+        told.or_else(|| self.toolbox().driver.peer_addr(self.slot))
+    }
+
+    /// This side's IP address and port; `None` on a Unix socket. With a
+    /// [PROXY header](Self::proxy_header), those that the client connected to.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        let told = self.proxy_header().and_then(Header::destination);
+        told.or_else(|| self.toolbox().driver.local_addr(self.slot))
+    }
+
+    /// What the gateway in front has said, if the listener takes the
+    /// [PROXY protocol](crate::Listener::proxy_protocol).
+    pub fn proxy_header(&self) -> Option<&Header> {
+        self.stored().header()
+    }
+
+    /// The connection's filter of type `F`: the way to what its handshake has agreed on. Of several
+    /// of that type, it is the one nearest the wire.
+    pub fn filter<F: Filter>(&self) -> Option<&F> {
+        filter::find(self.stored().filter()?)
+    }
+
+    /// The socket, to get and set options on, say with `socket2::SockRef`. Do not read or write it.
+    /// `None` in a simulation, and before a connect has begun.
+    pub fn socket(&self) -> Option<BorrowedFd<'_>> {
+        self.toolbox().driver.socket(self.slot)
+    }
+}
+
+/// What the rest of the library needs.
+impl<'a> Connection<'a> {
+    #[inline]
+    pub(crate) fn new(reactor: &'a mut Reactor, slot: u32) -> Self {
+        Self { reactor, slot, request_bytes: 0, direct_from_bytes: usize::MAX }
+    }
+
+    #[inline]
+    pub(super) fn slot(&self) -> u32 {
+        self.slot
+    }
+
+    #[inline(always)]
+    fn stored(&self) -> &ConnectionState {
+        self.reactor.table().get(self.slot)
+    }
+
+    #[inline(always)]
+    fn stored_mut(&mut self) -> ConnectionMut<'_> {
+        self.reactor.table_mut().get_mut(self.slot)
+    }
+
+    #[inline(always)]
+    pub(super) fn for_writing(&mut self) -> ConnectionMut<'_> {
+        self.reactor.for_writing(self.slot)
+    }
+
+    #[inline]
+    pub(crate) fn takes_frames(&self) -> bool {
+        self.stored().takes_frames()
+    }
+
+    /// A frame of that length is about to be handled. With `is_last`, no input follows it.
+    #[inline]
+    pub(crate) fn note_request(&mut self, length: usize, is_last: bool) {
+        self.request_bytes = length;
+        self.direct_from_bytes = if is_last { DIRECT_BYTES } else { ALWAYS_DIRECT_BYTES };
+    }
+
+    /// The size of the request, for the first late reply that it leads to.
+    pub(super) fn take_request_bytes(&mut self) -> usize {
+        std::mem::take(&mut self.request_bytes)
+    }
+
+    /// The codec has seen its protocol's own end of stream.
+    pub(crate) fn end_input(&mut self) {
+        self.stored_mut().end_input(InputEnd::Whole);
+    }
+
+    pub(crate) fn farewell_buffer(&mut self) -> &mut Vec<u8> {
+        self.stored_mut().into_farewell_buffer()
+    }
+}
+
+impl Deref for Connection<'_> {
+    type Target = Reactor;
+
+    #[inline]
+    fn deref(&self) -> &Reactor {
+        self.reactor
+    }
+}
+
+impl DerefMut for Connection<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Reactor {
+        self.reactor
+    }
+}

@@ -1,0 +1,251 @@
+//! The ways in from other threads.
+
+use std::any::Any;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::{Context, LoopContext};
+use crate::callback;
+use crate::connection::Answer;
+use crate::dial::RedialControl;
+use crate::directory::ConnId;
+use crate::error::{CloseReason, SendError};
+use crate::handler::Handler;
+use crate::mail::{Content, PostOffice};
+use crate::phase::Phase;
+use crate::reactor::Reactor;
+use crate::shared::Shared;
+use crate::stats::Stats;
+
+/// Reaches a loop from any thread. A burst of calls wakes the loop once.
+pub struct LoopHandle<S = ()> {
+    shared: Arc<Shared>,
+    index: u16,
+    state: PhantomData<fn(S)>,
+}
+
+impl<S> LoopHandle<S> {
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    /// The counters of all loops of this server. It neither wakes a loop nor waits for one.
+    pub fn stats(&self) -> Stats {
+        self.shared.stats(Instant::now())
+    }
+}
+
+impl<S: 'static> LoopHandle<S> {
+    pub(crate) fn new(shared: Arc<Shared>, index: u16) -> Self {
+        Self { shared, index, state: PhantomData }
+    }
+
+    pub(crate) fn all(shared: &Arc<Shared>) -> Vec<Self> {
+        let count = shared.group().serving_ports().len() as u16;
+        (0..count).map(|index| Self::new(shared.clone(), index)).collect()
+    }
+
+    /// Has `task` run on the loop, after the tasks posted before it. One that is accepted runs,
+    /// also if the loop has not started yet or is about to stop.
+    #[inline]
+    pub fn post(
+        &self,
+        task: impl FnOnce(&mut LoopContext<S>) + Send + 'static,
+    ) -> Result<(), SendError> {
+        let task = |reactor: &mut Reactor, state: &mut dyn Any| {
+            task(&mut LoopContext::new(reactor, state))
+        };
+        let group = self.shared.group();
+        group.port(self.index).post(task, group.settings().limits.tasks)
+    }
+
+    /// A handle to a connection on any loop of this server.
+    pub fn connection(&self, id: ConnId) -> ConnHandle {
+        ConnHandle::new(self.shared.post().clone(), id)
+    }
+
+    /// See [`LoopContext::call`].
+    pub fn call<H: Handler<S>>(
+        &self,
+        id: ConnId,
+        callback: impl FnOnce(&mut H, &mut Context<H, S>) + Send + 'static,
+    ) -> Result<(), SendError> {
+        self.shared.post().send(id, Content::Call(callback::callback(callback)))
+    }
+
+    /// Publishes to the subscribers on all loops. It is refused while a loop is behind.
+    pub fn publish(
+        &self,
+        topic: impl AsRef<[u8]>,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<(), SendError> {
+        self.shared.post().publish(topic.as_ref(), payload.as_ref())
+    }
+
+    /// See [`Reactor::shutdown_server`].
+    pub fn shutdown(&self) {
+        self.shared.group().advance(Phase::Draining);
+    }
+
+    /// See [`Reactor::stop_server`].
+    pub fn stop(&self) {
+        self.shared.group().advance(Phase::Stopping);
+    }
+}
+
+impl<S> Clone for LoopHandle<S> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), index: self.index, state: PhantomData }
+    }
+}
+
+impl<S> fmt::Debug for LoopHandle<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("LoopHandle").field(&self.index).finish()
+    }
+}
+
+/// Reaches a connection from any thread, wherever it moves. One thread's calls keep their order.
+#[derive(Clone)]
+pub struct ConnHandle {
+    post: Arc<PostOffice>,
+    id: ConnId,
+}
+
+impl ConnHandle {
+    pub(super) fn new(post: Arc<PostOffice>, id: ConnId) -> Self {
+        Self { post, id }
+    }
+
+    /// The connection's id.
+    pub fn id(&self) -> ConnId {
+        self.id
+    }
+
+    /// Queues a message, which the connection's encoder frames.
+    ///
+    /// After [`SendError::Full`] the connection's handler gets `on_drain` or `on_close`.
+    pub fn send(&self, payload: impl Into<Bytes>) -> Result<(), SendError> {
+        self.post.send(self.id, Content::Message(payload.into()))
+    }
+
+    /// Queues bytes as they are, without a copy.
+    pub fn write(&self, bytes: impl Into<Bytes>) -> Result<(), SendError> {
+        self.post.send(self.id, Content::Raw(bytes.into()))
+    }
+
+    /// Closes after all that is queued. It does nothing if the connection has closed.
+    pub fn close(&self) {
+        _ = self.post.send(self.id, Content::Close);
+    }
+
+    /// Closes at once, dropping what is queued.
+    pub fn abort(&self) {
+        _ = self.post.send(self.id, Content::Abort);
+    }
+
+    /// Whether the connection has ended.
+    pub fn is_closed(&self) -> bool {
+        self.post.group().directory().get(self.id).is_none()
+    }
+}
+
+impl fmt::Debug for ConnHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ConnHandle").field(&self.id).finish()
+    }
+}
+
+/// A reply's place in a connection's output, from [`Context::ticket`].
+///
+/// Later output waits for it, and so does a close. Dropping it unanswered closes the connection
+/// with [`CloseReason::Unanswered`], after the replies before it: a client that counts on their
+/// order would take the next reply for this one. To say nothing on purpose, [`skip`](Self::skip) it.
+#[must_use = "dropping a ticket closes its connection"]
+pub struct Ticket<H, S = ()> {
+    connection: ConnHandle,
+    /// `None` once answered.
+    serial: Option<u32>,
+    types: PhantomData<fn(H, S)>,
+}
+
+impl<H, S> Ticket<H, S> {
+    pub(crate) fn new(connection: ConnHandle, serial: u32) -> Self {
+        Self { connection, serial: Some(serial), types: PhantomData }
+    }
+
+    /// Fills the place with a message, which the connection's encoder frames.
+    pub fn reply(mut self, payload: impl Into<Bytes>) {
+        self.answer(Answer::Message(payload.into()));
+    }
+
+    /// Leaves the place empty.
+    pub fn skip(mut self) {
+        self.answer(Answer::Nothing);
+    }
+
+    /// The connection, say to see whether anyone still waits.
+    pub fn connection(&self) -> &ConnHandle {
+        &self.connection
+    }
+
+    fn answer(&mut self, answer: Answer) {
+        if let Some(serial) = self.serial.take() {
+            self.connection.post.post(self.connection.id, Content::Answer(serial, answer));
+        }
+    }
+}
+
+impl<H: Handler<S>, S: 'static> Ticket<H, S> {
+    /// Has `callback` run on the loop when the replies before it are written. What it writes fills the place.
+    pub fn complete(mut self, callback: impl FnOnce(&mut H, &mut Context<H, S>) + Send + 'static) {
+        self.answer(Answer::Call(callback::callback(callback)));
+    }
+}
+
+impl<H, S> Drop for Ticket<H, S> {
+    fn drop(&mut self) {
+        self.answer(Answer::Failed(CloseReason::Unanswered));
+    }
+}
+
+impl<H, S> fmt::Debug for Ticket<H, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Ticket").field(&self.connection.id).finish()
+    }
+}
+
+/// A client from [`LoopContext::reconnect`], for any thread. Dropping it does not stop the client.
+#[derive(Clone)]
+pub struct Reconnecting {
+    control: Arc<RedialControl>,
+    post: Arc<PostOffice>,
+}
+
+impl Reconnecting {
+    pub(super) fn new(control: Arc<RedialControl>, post: Arc<PostOffice>) -> Self {
+        Self { control, post }
+    }
+
+    /// The connection, open or still connecting. There is none during a pause.
+    pub fn connection(&self) -> Option<ConnHandle> {
+        self.control.connection().map(|id| ConnHandle::new(self.post.clone(), id))
+    }
+
+    /// Closes the connection after what is queued, and makes no further attempt.
+    pub fn stop(&self) {
+        if let Some(id) = self.control.stop() {
+            ConnHandle::new(self.post.clone(), id).close();
+        }
+    }
+}
+
+impl fmt::Debug for Reconnecting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Reconnecting").field(&self.connection()).finish()
+    }
+}

@@ -1,0 +1,16 @@
+//! What callbacks and other threads are given. These methods only forward to the parts.
+
+mod connection;
+mod context;
+mod handles;
+mod loop_context;
+mod reactor;
+mod timers;
+mod topics;
+mod watches;
+
+pub use connection::Connection;
+pub use context::Context;
+pub use handles::{ConnHandle, LoopHandle, Reconnecting, Ticket};
+pub use loop_context::LoopContext;
+pub use timers::TimerId;

@@ -1,0 +1,149 @@
+//! What any callback can ask of its loop: reaching connections, and the server as a whole.
+
+use std::fmt;
+use std::hash::Hash;
+use std::time::Instant;
+
+use super::{ConnHandle, Connection};
+use crate::accept::ListenerId;
+use crate::directory::ConnId;
+use crate::error::SendError;
+use crate::mail::Content;
+use crate::phase::Phase;
+use crate::reactor::Reactor;
+use crate::settings::Limits;
+use crate::stats::Stats;
+
+impl Reactor {
+    /// Queues a message for a connection on any loop, whose own encoder frames it.
+    ///
+    /// One loop's messages to one connection keep their order. After [`SendError::Full`] the
+    /// receiver's handler gets `on_drain` or `on_close`.
+    pub fn send_to(&mut self, id: ConnId, payload: impl AsRef<[u8]>) -> Result<(), SendError> {
+        match self.table().find(id) {
+            Some(slot) => self.for_writing(slot).offer_message(payload.as_ref()),
+            None => self.mail(id, Content::Message(payload.as_ref().to_vec().into())),
+        }
+    }
+
+    /// Closes a connection on any loop, after all that is queued for it.
+    pub fn disconnect(&mut self, id: ConnId) {
+        match self.connection(id) {
+            Some(mut connection) => connection.close(),
+            None => _ = self.mail(id, Content::Close),
+        }
+    }
+
+    /// A connection that is on this loop. Writes through it count as its own: they are never
+    /// refused, so mind [`is_full`](Connection::is_full).
+    pub fn connection(&mut self, id: ConnId) -> Option<Connection<'_>> {
+        self.table().find(id).map(|slot| Connection::new(self, slot))
+    }
+
+    /// A handle to a connection on any loop, for other threads.
+    pub fn handle_for(&self, id: ConnId) -> ConnHandle {
+        ConnHandle::new(self.shared().post().clone(), id)
+    }
+
+    /// The time on the clock that timers follow. In a simulation it is the virtual one.
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.toolbox().driver.now()
+    }
+
+    /// The limits that this loop runs under.
+    pub fn limits(&self) -> &Limits {
+        self.toolbox().limits()
+    }
+
+    /// The name of the back end that this loop runs on.
+    pub fn backend(&self) -> &'static str {
+        self.toolbox().driver.name()
+    }
+
+    /// This loop's index among the server's.
+    pub fn loop_index(&self) -> usize {
+        self.toolbox().loop_index().into()
+    }
+
+    /// How many loops serve connections.
+    pub fn loop_count(&self) -> usize {
+        self.shared().group().serving_ports().len()
+    }
+
+    /// The loop that `key`, such as a room's name, belongs to. Every loop gives the same answer.
+    pub fn loop_for(&self, key: impl Hash) -> usize {
+        self.shared().group().loop_for(key)
+    }
+
+    /// The counters of all loops of this server.
+    pub fn stats(&self) -> Stats {
+        self.shared().stats(self.now())
+    }
+
+    /// Closes a listener of this loop. Its connections go on. Returns whether it was open.
+    pub fn stop_listening(&mut self, listener: &ListenerId) -> bool {
+        let (acceptors, toolbox) = self.acceptors_mut();
+        acceptors.close(toolbox, listener)
+    }
+
+    /// Shuts the whole server down gracefully: it stops accepting, each handler gets `on_shutdown`,
+    /// and what is still open after the [drain timeout](Limits::drain_timeout) is aborted.
+    ///
+    /// To end one connection, use [`Connection::close`] or [`Connection::shutdown_write`]. A
+    /// [`Connection`] has no `shutdown`, which would read as its own:
+    ///
+    /// ```compile_fail,E0599
+    /// fn quit(connection: &mut spheromak::Connection<'_>) {
+    ///     connection.shutdown();
+    /// }
+    /// ```
+    ///
+    /// ```
+    /// fn quit(connection: &mut spheromak::Connection<'_>) {
+    ///     connection.shutdown_server();
+    /// }
+    /// ```
+    pub fn shutdown_server(&self) {
+        self.shared().group().advance(Phase::Draining);
+    }
+
+    /// Stops the whole server without waiting for peers. Each handler still gets `on_close`.
+    ///
+    /// To end one connection at once, use [`Connection::abort`]. A handler's
+    /// [`Context`](crate::Context) has no `stop`, which would read as the connection's:
+    ///
+    /// ```compile_fail,E0599
+    /// fn quit<H>(cx: &mut spheromak::Context<'_, H>) {
+    ///     cx.stop();
+    /// }
+    /// ```
+    ///
+    /// ```
+    /// fn quit<H>(cx: &mut spheromak::Context<'_, H>) {
+    ///     cx.stop_server();
+    /// }
+    /// ```
+    pub fn stop_server(&self) {
+        self.shared().group().advance(Phase::Stopping);
+    }
+
+    /// Whether this loop is draining or stopping.
+    pub fn is_shutting_down(&self) -> bool {
+        self.toolbox().phase() > Phase::Running
+    }
+
+    /// Has each loop of this server call `hook`, on its own thread, whenever it frees its spare buffers after a
+    /// busy spell. A codec that keeps spare buffers in a thread-local frees them there.
+    ///
+    /// A hook that the server already has is not added again, so
+    /// [`Codec::attach`](crate::codec::Codec::attach) can add it for each connection.
+    pub fn on_tidy(&mut self, hook: fn()) {
+        self.shared().tidy_hooks().add(hook);
+    }
+
+    /// Logs a line that a peer can cause, unless this loop has logged ten in the last ten seconds.
+    pub fn log(&mut self, level: log::Level, line: fmt::Arguments<'_>) {
+        self.toolbox_mut().log(level, line);
+    }
+}

@@ -1,0 +1,95 @@
+//! Subscribing and publishing.
+
+use std::io;
+
+use bytes::Bytes;
+
+use super::Connection;
+use crate::callback::TopicObserver;
+use crate::error::SendError;
+use crate::reactor::Reactor;
+use crate::topics::{Lag, Reach};
+
+impl Connection<'_> {
+    /// Subscribes to a topic, with [`Lag::Disconnect`]. Returns whether it is new to this connection.
+    pub fn subscribe(&mut self, topic: impl AsRef<[u8]>) -> bool {
+        self.subscribe_with(topic, Lag::Disconnect)
+    }
+
+    /// Subscribes to a topic, or changes what happens when it lags. Returns whether it is new.
+    pub fn subscribe_with(&mut self, topic: impl AsRef<[u8]>, lag: Lag) -> bool {
+        let (slot, (topics, table)) = (self.slot(), self.topics_mut());
+        topics.subscribe(table, slot, topic.as_ref(), lag)
+    }
+
+    /// Leaves a topic. Returns whether it was subscribed.
+    ///
+    /// What this loop has published before still arrives, and so does what had come from elsewhere
+    /// when this callback began.
+    ///
+    /// A connection that closes leaves its topics by itself. Leaving them in `on_close` does no harm.
+    pub fn unsubscribe(&mut self, topic: impl AsRef<[u8]>) -> bool {
+        let (slot, (topics, table)) = (self.slot(), self.topics_mut());
+        topics.unsubscribe(table, slot, topic.as_ref())
+    }
+
+    /// This connection's topics, in byte order. In `on_close` they are still listed, so that the
+    /// handler can say goodbye to each, though [`Reactor::subscribers`] no longer counts it.
+    pub fn subscriptions(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.subscriptions_of(self.slot())
+    }
+
+    /// Publishes to the subscribers on all loops, this connection too if it is one. Each one's own
+    /// encoder frames the message. If the loops fall behind, this connection's input pauses.
+    pub fn publish(&mut self, topic: impl AsRef<[u8]>, payload: impl AsRef<[u8]>) {
+        let (slot, (topics, table)) = (self.slot(), self.topics_mut());
+        topics.publish_from(table, slot, Reach::Everywhere, (topic.as_ref(), payload.as_ref()));
+    }
+
+    /// Publishes a message that this connection has brought from another node. It reaches the
+    /// subscribers of this node only, and the [`TopicObserver`](crate::TopicObserver) does not see
+    /// it. If the loops fall behind, this connection's input pauses.
+    pub fn publish_imported(&mut self, topic: impl AsRef<[u8]>, payload: impl AsRef<[u8]>) {
+        let (slot, (topics, table)) = (self.slot(), self.topics_mut());
+        topics.publish_from(table, slot, Reach::ThisNode, (topic.as_ref(), payload.as_ref()));
+    }
+}
+
+impl Reactor {
+    /// Publishes to the subscribers on all loops. It is refused while a loop is far behind.
+    pub fn publish(
+        &mut self,
+        topic: impl AsRef<[u8]>,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<(), SendError> {
+        self.topics_mut().0.publish(Reach::Everywhere, topic.as_ref(), payload.as_ref())
+    }
+
+    /// Like [`publish`](Self::publish), but not to other nodes: say to tell this node's clients of
+    /// an outage. The [`TopicObserver`](crate::TopicObserver) does not see the message.
+    pub fn publish_locally(
+        &mut self,
+        topic: impl AsRef<[u8]>,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<(), SendError> {
+        self.topics_mut().0.publish(Reach::ThisNode, topic.as_ref(), payload.as_ref())
+    }
+
+    /// How many connections, on all loops, subscribe to a topic.
+    pub fn subscribers(&self, topic: impl AsRef<[u8]>) -> usize {
+        self.shared().audience().count(topic.as_ref())
+    }
+
+    /// The topics that have a subscriber on any loop, in byte order.
+    pub fn topics(&self) -> Vec<Bytes> {
+        self.shared().audience().topics()
+    }
+
+    /// Has `observer` run on this loop, and see from now on what happens to the topics of all loops.
+    /// [`topics`](Self::topics) gives those that have subscribers already.
+    ///
+    /// A server has one observer at most, and a backplane counts as one. A second is an error.
+    pub fn observe_topics(&mut self, observer: impl TopicObserver) -> io::Result<()> {
+        self.topics_mut().0.set_observer(Box::new(observer))
+    }
+}

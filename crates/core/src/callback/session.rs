@@ -1,0 +1,169 @@
+//! A session: a handler boxed with its codec, so that one loop can hold handlers of any type.
+//!
+//! The decode loop is inside the box, so a read costs one virtual call, and a message costs none.
+
+use std::any::{Any, TypeId, type_name};
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use crate::api::{Connection, Context};
+use crate::codec::{Codec, Decoded, Encoder};
+use crate::error::{CloseReason, Result};
+use crate::handler::Handler;
+
+/// Something other than input that a handler or its codec is told.
+pub(crate) enum Notice<'a> {
+    Open,
+    Drain,
+    Eof,
+    Shutdown,
+    Moved,
+    /// The peer has been silent for so many periods in a row.
+    Silence(u32),
+    /// The codec is to write its last words.
+    Farewell(&'a CloseReason),
+    Close(&'a CloseReason),
+    ConnectFailed(&'a CloseReason),
+}
+
+/// How far a session got with some input.
+pub(crate) struct Fed {
+    pub(crate) used_bytes: usize,
+    /// The codec has looked at the rest, and found it too little.
+    pub(crate) wants_more: bool,
+    /// How long the message that is left unfinished may take.
+    pub(crate) patience: Option<Duration>,
+}
+
+pub(crate) trait Session: Any + Send {
+    /// Decodes and handles frames until the input ends or the connection takes no more.
+    /// `is_last` says that the peer has finished, so nothing will follow this input.
+    fn feed(
+        &mut self,
+        connection: Connection<'_>,
+        state: &mut dyn Any,
+        input: &mut [u8],
+        is_last: bool,
+    ) -> Result<Fed>;
+    fn notify(&mut self, connection: Connection<'_>, state: &mut dyn Any, notice: Notice<'_>);
+    fn handler(&mut self) -> &mut dyn Any;
+    fn handler_type(&self) -> TypeId;
+    fn handler_name(&self) -> &'static str;
+    fn is_mid_message(&self) -> bool;
+    fn reads_ahead(&self) -> bool;
+    fn encoder(&self) -> Encoder;
+}
+
+struct Typed<H: Handler<S>, S> {
+    handler: H,
+    codec: H::Codec,
+    state: PhantomData<fn(S)>,
+}
+
+pub(crate) fn boxed<H: Handler<S>, S: 'static>(handler: H) -> Box<dyn Session> {
+    let codec = handler.codec();
+    Box::new(Typed { handler, codec, state: PhantomData })
+}
+
+/// Turns a session into the next one. If its handler is of an unexpected type, the error is the
+/// session as it was.
+pub(crate) type Exchange =
+    Box<dyn FnOnce(Box<dyn Session>) -> Result<Box<dyn Session>, Box<dyn Session>> + Send>;
+
+pub(crate) fn exchange<H: Handler<S>, N: Handler<S>, S: 'static>(
+    next: impl FnOnce(H) -> (N, N::Codec) + Send + 'static,
+) -> Exchange {
+    Box::new(|old| {
+        if old.handler_type() != TypeId::of::<H>() {
+            return Err(old);
+        }
+        let old = (old as Box<dyn Any>).downcast::<Typed<H, S>>();
+        let (handler, codec) = next(old.expect("a loop has one type of state").handler);
+        Ok(Box::new(Typed { handler, codec, state: PhantomData }))
+    })
+}
+
+impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
+    fn feed(
+        &mut self,
+        connection: Connection<'_>,
+        state: &mut dyn Any,
+        input: &mut [u8],
+        is_last: bool,
+    ) -> Result<Fed> {
+        let mut cx = Context::new(connection, state);
+        let (mut used, mut wants_more, all) = (0, false, input.len());
+        while used < all && cx.takes_frames() {
+            let rest = &mut input[used..];
+            let decoded =
+                if is_last { self.codec.decode_last(rest) } else { self.codec.decode(rest) };
+            used += match decoded? {
+                Decoded::Frame(frame, length) => {
+                    cx.note_request(length, used + length == all);
+                    self.handler.on_message(&mut cx, frame)?;
+                    length
+                }
+                Decoded::Skip(length) => length,
+                Decoded::Reply(reply, length) => {
+                    cx.write(reply);
+                    length
+                }
+                Decoded::End(_) => {
+                    cx.end_input();
+                    return Ok(Fed { used_bytes: all, wants_more: false, patience: None });
+                }
+                Decoded::Incomplete => {
+                    wants_more = true;
+                    break;
+                }
+            };
+        }
+        let is_begun = wants_more || self.codec.is_mid_message();
+        let patience = if is_begun { self.codec.patience() } else { None };
+        Ok(Fed { used_bytes: used.min(all), wants_more, patience })
+    }
+
+    fn notify(&mut self, connection: Connection<'_>, state: &mut dyn Any, notice: Notice<'_>) {
+        let cx = &mut Context::new(connection, state);
+        match notice {
+            Notice::Open => {
+                self.codec.attach(cx);
+                self.handler.on_open(cx);
+            }
+            Notice::Drain => self.handler.on_drain(cx),
+            Notice::Eof => self.handler.on_eof(cx),
+            Notice::Shutdown => self.handler.on_shutdown(cx),
+            Notice::Moved => self.handler.on_moved(cx),
+            Notice::Silence(periods) => self.codec.on_silence(cx, periods),
+            Notice::Farewell(reason) => self.codec.farewell(reason, cx.farewell_buffer()),
+            Notice::Close(reason) => self.handler.on_close(cx, reason),
+            Notice::ConnectFailed(reason) => {
+                self.handler.on_connect_failed(&mut cx.event_loop(), reason)
+            }
+        }
+    }
+
+    fn handler(&mut self) -> &mut dyn Any {
+        &mut self.handler
+    }
+
+    fn handler_type(&self) -> TypeId {
+        TypeId::of::<H>()
+    }
+
+    fn handler_name(&self) -> &'static str {
+        type_name::<H>()
+    }
+
+    fn is_mid_message(&self) -> bool {
+        self.codec.is_mid_message()
+    }
+
+    fn reads_ahead(&self) -> bool {
+        H::Codec::READS_AHEAD
+    }
+
+    fn encoder(&self) -> Encoder {
+        H::Codec::encode
+    }
+}

@@ -1,0 +1,98 @@
+//! What a connection has only at times, and the loop's spare buffers.
+
+use spheromak_driver::Outgoing;
+
+use super::input::Unconsumed;
+use super::layers::{Filtering, Preamble};
+use super::marks::Marks;
+use super::notices::Calls;
+use super::output::{OutputPool, Parked};
+use super::replies::Replies;
+use super::timeouts::Deadline;
+use crate::buffer_pool::BufferPool;
+use crate::error::CloseReason;
+use crate::slab::Key;
+
+const SPARE_EXTRAS: usize = 256;
+
+/// A connection takes this from a pool when it needs any of it, and gives it back when it needs none.
+/// What is large and rare has a box of its own.
+#[derive(Default)]
+pub(super) struct Extras {
+    pub(super) input: Unconsumed,
+    pub(super) replies: Replies,
+    pub(super) filtering: Option<Filtering>,
+    pub(super) preamble: Option<Box<Preamble>>,
+    pub(super) marks: Option<Box<Marks>>,
+    pub(super) calls: Option<Box<Calls>>,
+    pub(super) parked: Option<Box<Parked>>,
+    /// With the key of its timer.
+    pub(super) deadline: Option<(Deadline, Key)>,
+    pub(super) close_reason: Option<CloseReason>,
+    /// The loop that the connection is to move to.
+    pub(super) destination: Option<u16>,
+    /// What the kernel held for the peer at the last sweep.
+    pub(super) undelivered_bytes: usize,
+    /// What the handler has asked for in place of the high-water mark, or zero.
+    pub(super) read_ahead_bytes: usize,
+}
+
+impl Extras {
+    fn is_unused(&self) -> bool {
+        // Every field is named, so that a new one does not compile until it is considered here.
+        let Self {
+            input,
+            replies,
+            filtering,
+            preamble,
+            marks,
+            calls,
+            parked,
+            deadline,
+            close_reason,
+            destination,
+            undelivered_bytes,
+            read_ahead_bytes,
+        } = self;
+        input.is_empty()
+            && replies.is_empty()
+            && filtering.is_none()
+            && preamble.is_none()
+            && marks.as_ref().is_none_or(|marks| marks.is_empty())
+            && calls.is_none()
+            && parked.is_none()
+            && deadline.is_none()
+            && close_reason.is_none()
+            && destination.is_none()
+            && *undelivered_bytes == 0
+            && *read_ahead_bytes == 0
+    }
+}
+
+/// What the connections of a loop borrow, so that a busy one allocates nothing and an idle one holds nothing.
+#[derive(Default)]
+pub(crate) struct Spares {
+    pub(super) outputs: OutputPool,
+    pub(super) inputs: BufferPool<Vec<u8>>,
+    /// Takes the writes of a connection that takes no more output.
+    pub(super) void: Outgoing,
+    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
+    extras: Vec<Box<Extras>>,
+}
+
+impl Spares {
+    pub(super) fn take_extras(&mut self) -> Box<Extras> {
+        self.extras.pop().unwrap_or_default()
+    }
+
+    /// Takes a connection's extras back if it uses none of them.
+    pub(super) fn reclaim(&mut self, extras: &mut Option<Box<Extras>>) {
+        if let Some(mut extras) = extras.take_if(|extras| extras.is_unused())
+            && self.extras.len() < SPARE_EXTRAS
+        {
+            extras.replies.trim();
+            extras.marks = None;
+            self.extras.push(extras);
+        }
+    }
+}

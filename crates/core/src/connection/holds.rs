@@ -1,0 +1,79 @@
+//! The reasons why a connection's input waits.
+//!
+//! While there is any, the handler gets no frame and no EOF, and the socket is not read, so the
+//! peer feels it through TCP. Each party holds and releases for itself, and so cannot undo another's hold.
+
+/// A party that can hold the input once. To add one, add a variant; then call
+/// [`hold`](super::ConnectionMut::hold) and [`release`](super::ConnectionMut::release) with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hold {
+    /// The handler has called `pause`.
+    Pause,
+    /// The connection's own writes have queued too much output.
+    Output,
+    /// Too many jobs and tickets are unanswered.
+    Replies,
+    /// It publishes faster than the loops deliver.
+    Publishing,
+    /// Another handler is about to take over.
+    Switch,
+    /// It is to move to another loop, or has arrived and not yet had `on_moved`.
+    Move,
+    /// The other end of its link takes no more for now.
+    Link,
+}
+
+impl Hold {
+    #[inline]
+    const fn bit(self) -> u16 {
+        1 << self as u16
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Holds {
+    /// A bit for each [`Hold`].
+    parties: u16,
+    /// The number of holds by code outside the core, such as a protocol's.
+    claims: u16,
+}
+
+impl Holds {
+    #[inline]
+    pub(super) fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
+    #[inline]
+    pub(super) fn contains(self, hold: Hold) -> bool {
+        self.parties & hold.bit() != 0
+    }
+
+    /// Whether the input waits for the user's code, rather than for a queue to empty.
+    #[inline]
+    pub(super) fn is_for_user(self) -> bool {
+        self.contains(Hold::Pause) || self.contains(Hold::Switch) || self.claims > 0
+    }
+
+    /// Returns whether the hold is new.
+    pub(super) fn insert(&mut self, hold: Hold) -> bool {
+        let is_new = !self.contains(hold);
+        self.parties |= hold.bit();
+        is_new
+    }
+
+    /// Returns whether it was there.
+    pub(super) fn remove(&mut self, hold: Hold) -> bool {
+        let was_held = self.contains(hold);
+        self.parties &= !hold.bit();
+        was_held
+    }
+
+    pub(super) fn add_claim(&mut self) {
+        self.claims = self.claims.checked_add(1).expect("a connection's input has 65,535 holds");
+    }
+
+    pub(super) fn remove_claim(&mut self) {
+        self.claims = self.claims.checked_sub(1).expect("a connection's input was not held");
+    }
+}

@@ -1,0 +1,147 @@
+//! What can lie between a connection's socket and its codec: a PROXY header, and then a filter.
+
+use spheromak_driver::Outgoing;
+
+use super::lifecycle::InputEnd;
+use crate::error::Result;
+use crate::filter::{Filter, is_input_over};
+use crate::proxy_protocol::{Header, ParseError};
+
+/// The most plain bytes that one flush transforms. The rest waits, shared or in its file.
+const BATCH_BYTES: usize = 256 * 1024;
+
+/// The header that precedes all else on a connection, a filter's handshake too.
+pub(super) enum Preamble {
+    /// It holds the input so far.
+    Awaited(Vec<u8>),
+    Read(Header),
+}
+
+impl Preamble {
+    pub(super) fn header(&self) -> Option<&Header> {
+        match self {
+            Self::Awaited(_) => None,
+            Self::Read(header) => Some(header),
+        }
+    }
+
+    /// Takes more input. Once the header is whole, this returns how much of `input` belonged to it.
+    pub(super) fn read(&mut self, input: &[u8]) -> Result<Option<usize>, ParseError> {
+        let Self::Awaited(so_far) = self else {
+            return Ok(Some(0));
+        };
+        let earlier_bytes = so_far.len();
+        so_far.extend_from_slice(input);
+        let Some((header, length)) = Header::parse(so_far)? else {
+            return Ok(None);
+        };
+        *self = Self::Read(header);
+        Ok(Some(length - earlier_bytes))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Working,
+    /// The filter has made its end marker.
+    Finished,
+    /// The filter has returned an error. It may still say why, but it transforms nothing more.
+    Failed,
+}
+
+/// A connection's filter, and the output that it has made.
+pub(super) struct Filtering {
+    filter: Box<dyn Filter>,
+    /// Transformed output that the kernel has yet to take.
+    wire: Option<Box<Outgoing>>,
+    /// The filter has had no input since it last said what it had to.
+    is_flushed: bool,
+    progress: Progress,
+}
+
+impl Filtering {
+    pub(super) fn new(filter: Box<dyn Filter>) -> Self {
+        Self { filter, wire: None, is_flushed: false, progress: Progress::Working }
+    }
+
+    pub(super) fn filter(&self) -> &dyn Filter {
+        &*self.filter
+    }
+
+    #[inline]
+    pub(super) fn wire_bytes(&self) -> usize {
+        self.wire.as_ref().map_or(0, |wire| wire.len())
+    }
+
+    pub(super) fn take_wire(&mut self) -> Option<Box<Outgoing>> {
+        self.wire.take()
+    }
+
+    pub(super) fn keep_wire(&mut self, wire: Box<Outgoing>) {
+        self.wire = Some(wire);
+    }
+
+    /// Whether a flush may find something to send even if no plain output is queued.
+    pub(super) fn is_behind(&self) -> bool {
+        self.wire.is_some() || !self.is_flushed
+    }
+
+    /// Whether its end marker is still to be made.
+    pub(super) fn owes_end_marker(&self) -> bool {
+        self.progress == Progress::Working
+    }
+
+    pub(super) fn note_failure(&mut self) {
+        if self.progress == Progress::Working {
+            self.progress = Progress::Failed;
+        }
+    }
+
+    /// Returns how the input has ended, if an end marker has come.
+    pub(super) fn receive(
+        &mut self,
+        wire: &mut [u8],
+        plain: &mut Vec<u8>,
+    ) -> Result<Option<InputEnd>> {
+        self.is_flushed = false;
+        self.filter.receive(wire, plain)?;
+        if !is_input_over(&*self.filter) {
+            return Ok(None);
+        }
+        // In a stack of filters, the outermost can end before one further in has seen its marker.
+        Ok(Some(if self.filter.has_ended() { InputEnd::Whole } else { InputEnd::Truncated }))
+    }
+
+    /// Moves a batch from `plain` to `wire`, behind what the filter itself has to say.
+    /// If `is_sealed` and nothing is left in `plain`, the end marker follows.
+    pub(super) fn transform(
+        &mut self,
+        plain: Option<&mut Outgoing>,
+        is_sealed: bool,
+        wire: &mut Outgoing,
+    ) -> Result<()> {
+        self.is_flushed = true;
+        if self.progress == Progress::Finished {
+            return Ok(());
+        }
+        self.filter.flush(wire.buffer());
+        if self.progress == Progress::Failed || !self.filter.is_ready() {
+            return Ok(());
+        }
+        if let Some(plain) = plain {
+            while !plain.is_empty() && wire.len() < BATCH_BYTES {
+                plain
+                    .consume(BATCH_BYTES / 4, |bytes| self.filter.send(bytes, wire.buffer()))??;
+            }
+            plain.passed().drain(..).for_each(|mark| wire.push_mark(mark));
+            if !plain.is_empty() {
+                return Ok(());
+            }
+        }
+        if is_sealed {
+            self.progress = Progress::Finished;
+            self.filter.finish(wire.buffer());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+//! Callbacks that wait for a point in the output to be sent. Such a point is a mark in the queue.
+
+use std::collections::VecDeque;
+
+use crate::callback::SentCallback;
+
+#[derive(Default)]
+pub(super) struct Marks {
+    /// Each with the serial of its mark.
+    waiting: VecDeque<(u32, SentCallback)>,
+    /// The marks that have been sent, and whose callbacks are yet to run.
+    passed: VecDeque<u32>,
+    /// The callbacks that came when the connection took no more output.
+    refused: VecDeque<SentCallback>,
+}
+
+impl Marks {
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.refused.is_empty()
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub(super) fn wait_for(&mut self, mark: u32, callback: SentCallback) {
+        self.waiting.push_back((mark, callback));
+    }
+
+    pub(super) fn refuse(&mut self, callback: SentCallback) {
+        self.refused.push_back(callback);
+    }
+
+    pub(super) fn pass(&mut self, marks: impl Iterator<Item = u32>) {
+        self.passed.extend(marks);
+    }
+
+    /// The next callback whose mark has been sent.
+    pub(super) fn pop_passed(&mut self) -> Option<SentCallback> {
+        loop {
+            let mark = self.passed.pop_front()?;
+            if let Some(position) = self.waiting.iter().position(|waiting| waiting.0 == mark) {
+                return self.waiting.remove(position).map(|waiting| waiting.1);
+            }
+        }
+    }
+
+    /// The callbacks that are left when the connection ends.
+    pub(super) fn into_unsent(self) -> Vec<SentCallback> {
+        self.waiting.into_iter().map(|waiting| waiting.1).chain(self.refused).collect()
+    }
+}

@@ -1,0 +1,99 @@
+//! The callbacks that a handler is owed, beside those for its input and output.
+
+use std::collections::VecDeque;
+
+use crate::callback::Callback;
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Default)]
+    struct Bits: u8 {
+        const OWES_MOVED = 1;
+        const OWES_SHUTDOWN = 2;
+        const HAS_TOLD_SHUTDOWN = 4;
+        const CLOSES_WHEN_IDLE = 8;
+    }
+}
+
+/// Whether `on_moved` and `on_shutdown` are owed, and the usual answer to the latter.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Notices(Bits);
+
+impl Notices {
+    pub(super) fn owe_moved(&mut self) {
+        self.0.insert(Bits::OWES_MOVED);
+    }
+
+    pub(super) fn owes_moved(self) -> bool {
+        self.0.contains(Bits::OWES_MOVED)
+    }
+
+    /// Returns whether `on_moved` was owed.
+    pub(super) fn take_moved(&mut self) -> bool {
+        let was_owed = self.owes_moved();
+        self.0.remove(Bits::OWES_MOVED);
+        was_owed
+    }
+
+    /// A handler hears of a drain once, however many loops announce it to its connection.
+    pub(super) fn owe_shutdown(&mut self) {
+        if !self.has_told_shutdown() {
+            self.0.insert(Bits::OWES_SHUTDOWN);
+        }
+    }
+
+    pub(super) fn owes_shutdown(self) -> bool {
+        self.0.contains(Bits::OWES_SHUTDOWN)
+    }
+
+    pub(super) fn tell_shutdown(&mut self) {
+        self.0.remove(Bits::OWES_SHUTDOWN);
+        self.0.insert(Bits::HAS_TOLD_SHUTDOWN);
+    }
+
+    pub(super) fn has_told_shutdown(self) -> bool {
+        self.0.contains(Bits::HAS_TOLD_SHUTDOWN)
+    }
+
+    /// A new handler has not heard of the drain, and is not bound by the old one's answer to it.
+    pub(super) fn switch_handler(&mut self) {
+        if self.has_told_shutdown() {
+            self.0.remove(Bits::HAS_TOLD_SHUTDOWN | Bits::CLOSES_WHEN_IDLE);
+            self.0.insert(Bits::OWES_SHUTDOWN);
+        }
+    }
+
+    pub(super) fn close_when_idle(&mut self) {
+        self.0.insert(Bits::CLOSES_WHEN_IDLE);
+    }
+
+    #[inline]
+    pub(super) fn closes_when_idle(self) -> bool {
+        self.0.contains(Bits::CLOSES_WHEN_IDLE)
+    }
+}
+
+/// Closures that others have sent to the handler, which run at the connection's next service.
+#[derive(Default)]
+pub(super) struct Calls {
+    queue: VecDeque<Box<dyn Callback>>,
+    /// A close came behind them. It waits, so that what they write still goes out.
+    is_close_behind: bool,
+}
+
+impl Calls {
+    pub(super) fn push(&mut self, call: Box<dyn Callback>) {
+        self.queue.push_back(call);
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Box<dyn Callback>> {
+        self.queue.pop_front()
+    }
+
+    pub(super) fn put_close_behind(&mut self) {
+        self.is_close_behind = true;
+    }
+
+    pub(super) fn is_close_behind(&self) -> bool {
+        self.is_close_behind
+    }
+}

@@ -1,0 +1,118 @@
+//! From a new connection to its `on_open`: the socket, the connect and the handshake.
+
+use std::io;
+use std::time::Duration;
+
+use spheromak_driver::{Address, SocketOptions, Stream};
+
+use super::layers::{Filtering, Preamble};
+use super::lifecycle::Lifecycle;
+use super::timeouts::Deadline;
+use super::{ConnectionMut, ConnectionState, Role};
+use crate::callback::Session;
+use crate::directory::ConnId;
+use crate::filter::Filter;
+use crate::panics;
+
+impl ConnectionState {
+    /// A connection that has no socket yet.
+    pub(crate) fn new(id: ConnId, session: Box<dyn Session>, is_accepted: bool) -> Self {
+        let role = if is_accepted { Role::Server } else { Role::Client };
+        let mut state = Self { id, role, life: Lifecycle::NEW, ..Self::vacant() };
+        state.install_session(session);
+        state
+    }
+
+    pub(super) fn install_session(&mut self, session: Box<dyn Session>) {
+        if self.is_accepted() {
+            self.role = if session.reads_ahead() { Role::ServerReadingAhead } else { Role::Server };
+        }
+        self.encoder = session.encoder();
+        self.session = Some(session);
+    }
+}
+
+impl ConnectionMut<'_> {
+    pub(crate) fn install_filter(&mut self, filter: Box<dyn Filter>) {
+        self.extras().filtering = Some(Filtering::new(filter));
+    }
+
+    /// Requires a PROXY header ahead of all other input.
+    pub(crate) fn expect_header(&mut self) {
+        self.extras().preamble = Some(Box::new(Preamble::Awaited(Vec::new())));
+    }
+
+    /// Queues bytes that no filter sees. The connection must have no output yet.
+    pub(crate) fn send_header(&mut self, header: &[u8]) {
+        let mut batch = self.spares.outputs.take();
+        batch.buffer().extend_from_slice(header);
+        self.take_back(batch);
+    }
+
+    /// Gives the driver the socket of a client that a listener has accepted.
+    pub(crate) fn accept(&mut self, stream: Stream) {
+        self.attach(stream);
+        self.start_handshake();
+    }
+
+    pub(super) fn attach(&mut self, stream: Stream) {
+        self.toolbox.driver.attach(self.slot, stream);
+        self.state.life.attach();
+    }
+
+    /// Limits the time for looking up the name to connect to.
+    pub(crate) fn await_lookup(&mut self, timeout: Duration) {
+        self.set_deadline(Deadline::Connect, timeout);
+    }
+
+    /// Begins to connect. After `timeout` the attempt is [abandoned](Self::abandon_attempt).
+    pub(crate) fn connect(
+        &mut self,
+        address: &Address,
+        options: &SocketOptions,
+        timeout: Duration,
+    ) -> io::Result<()> {
+        // The options can hold a closure of the user's.
+        match panics::catch(|| self.toolbox.driver.connect(self.slot, address, options)) {
+            Ok(result) => result?,
+            Err(panic) => {
+                self.toolbox.log_panic(&"setting a socket's options", &panic);
+                return Err(io::Error::other("setting the socket's options panicked"));
+            }
+        }
+        self.state.life.begin_connect();
+        self.set_deadline(Deadline::Connect, timeout);
+        Ok(())
+    }
+
+    pub(crate) fn connected(&mut self) {
+        self.clear_deadline();
+        self.state.life.connected();
+        self.start_handshake();
+        self.schedule_service();
+    }
+
+    /// Asks the driver for the socket of a connect that has failed or takes too long.
+    pub(crate) fn abandon_attempt(&mut self) {
+        self.clear_deadline();
+        self.release_socket();
+    }
+
+    fn start_handshake(&mut self) {
+        if self.has_layers() {
+            self.set_deadline(Deadline::Handshake, self.toolbox.limits().handshake_timeout);
+        }
+    }
+
+    /// Opens it if it is ready for that. Returns whether the handler is to get `on_open` now.
+    #[inline]
+    pub(crate) fn try_open(&mut self) -> bool {
+        if !self.life.may_open() || !self.is_handshake_done() {
+            return false;
+        }
+        self.clear_deadline();
+        self.state.life.open();
+        self.toolbox.counters().opened.add(1);
+        true
+    }
+}

@@ -1,0 +1,202 @@
+//! What the library waits for on a connection's behalf, and for how long.
+//!
+//! A connection has at most one *deadline*, which is a timer. The idle and stall timeouts are *sweeps*
+//! instead: a timer each would double the size of an idle connection, and cost a reading of the clock
+//! for every message. So a connection has two small counts, which traffic clears and a sweep raises.
+
+use std::mem;
+use std::time::Duration;
+
+use super::{ConnectionMut, ConnectionState, Hold};
+use crate::error::CloseReason;
+use crate::timers::Routine;
+
+/// How long a peer at the read-ahead limit may go without reading.
+pub(super) const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// So many sweeps make one timeout.
+const SWEEPS: u8 = 8;
+
+/// The time between two sweeps for `timeout`.
+pub(crate) fn sweep_period(timeout: Duration) -> Duration {
+    (timeout / u32::from(SWEEPS)).max(Duration::from_micros(100))
+}
+
+/// What a connection's deadline is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Deadline {
+    /// The lookup of a name, or one attempt to connect.
+    Connect,
+    Handshake,
+    /// More of a message that has begun, within the codec's patience.
+    Message(Duration),
+    /// A peer that sends and does not read, with the output that was left at the last look.
+    Deadlock {
+        left_bytes: usize,
+    },
+    /// The peer's EOF, after this side has finished.
+    Linger,
+}
+
+#[derive(Default)]
+pub(super) struct Activity {
+    /// The sweeps since anything moved in either direction.
+    idle_sweeps: u8,
+    /// The sweeps since output last moved, while some waited.
+    stalled_sweeps: u8,
+}
+
+impl Activity {
+    #[inline]
+    pub(super) fn note_input(&mut self) {
+        self.idle_sweeps = 0;
+    }
+
+    #[inline]
+    pub(super) fn note_output(&mut self) {
+        *self = Self::default();
+    }
+}
+
+impl ConnectionState {
+    #[inline]
+    fn deadline(&self) -> Option<Deadline> {
+        Some(self.extras.as_ref()?.deadline?.0)
+    }
+
+    #[inline]
+    pub(super) fn awaits_message(&self) -> bool {
+        matches!(self.deadline(), Some(Deadline::Message(_)))
+    }
+
+    pub(super) fn is_lingering(&self) -> bool {
+        self.deadline() == Some(Deadline::Linger)
+    }
+}
+
+/// The deadline.
+impl ConnectionMut<'_> {
+    /// Replaces the deadline, unless the connection lingers, which is its last wait.
+    pub(super) fn set_deadline(&mut self, deadline: Deadline, delay: Duration) {
+        if self.is_lingering() && deadline != Deadline::Linger {
+            return;
+        }
+        self.clear_deadline();
+        let key = self.toolbox.timers.add_deadline(self.slot, self.toolbox.deadline_in(delay));
+        self.extras().deadline = Some((deadline, key));
+    }
+
+    pub(super) fn clear_deadline(&mut self) {
+        let deadline = self.state.extras.as_mut().and_then(|extras| extras.deadline.take());
+        if let Some((_, key)) = deadline {
+            self.toolbox.timers.cancel_for_connection(self.slot, key);
+        }
+    }
+
+    pub(crate) fn stop_awaiting_message(&mut self) {
+        if self.awaits_message() {
+            self.clear_deadline();
+        }
+    }
+
+    pub(crate) fn deadline_passed(&mut self) {
+        self.schedule_service();
+        let Some((deadline, _)) = self.extras().deadline.take() else {
+            return;
+        };
+        match deadline {
+            _ if self.life.is_dead() => {}
+            Deadline::Connect if self.life.has_socket() => self.abandon_attempt(),
+            Deadline::Connect | Deadline::Handshake => self.kill(CloseReason::TimedOut),
+            Deadline::Message(patience) if self.is_held() => self.set_deadline(deadline, patience),
+            Deadline::Message(_) => self.close(CloseReason::TimedOut),
+            Deadline::Deadlock { left_bytes } => self.look_for_deadlock(left_bytes),
+            Deadline::Linger => self.linger_expired(),
+        }
+    }
+
+    fn look_for_deadlock(&mut self, left_before: usize) {
+        if !self.is_held_by(Hold::Output) {
+            return;
+        }
+        let left_bytes = self.undelivered_bytes();
+        if left_bytes != left_before {
+            self.set_deadline(Deadline::Deadlock { left_bytes }, DEADLOCK_TIMEOUT);
+        } else if self.has_undecoded_input() && self.output.is_in_flight() {
+            self.kill(CloseReason::Overflow);
+        }
+    }
+
+    /// The output that has not reached the peer, that in the kernel included.
+    pub(crate) fn undelivered_bytes(&self) -> usize {
+        self.queued_bytes() + self.toolbox.driver.undelivered(self.slot)
+    }
+}
+
+/// The sweeps.
+impl ConnectionMut<'_> {
+    pub(crate) fn sweep_idle(&mut self) {
+        // One that waits for the other end of its link is idle only if that one is.
+        if self.life.has_ended() || self.life.is_opening() || self.is_held_by(Hold::Link) {
+            return;
+        }
+        // The kernel is asked once in a quiet spell, and again only while it holds something.
+        let held_output = self.extras.as_ref().is_some_and(|extras| extras.undelivered_bytes > 0);
+        if self.activity.idle_sweeps == 1 || held_output {
+            self.look_for_progress();
+        }
+        self.state.activity.idle_sweeps = self.activity.idle_sweeps.saturating_add(1);
+        if self.activity.idle_sweeps <= SWEEPS {
+            return;
+        }
+        if self.output.is_in_flight() {
+            self.kill(CloseReason::Idle);
+        } else {
+            self.close(CloseReason::Idle);
+        }
+    }
+
+    #[inline]
+    pub(super) fn plan_stall_sweep(&mut self) {
+        if !self.toolbox.timers.is_planned(Routine::SweepStalled) {
+            let period = sweep_period(self.toolbox.limits().stall_timeout);
+            self.toolbox.plan_routine(Routine::SweepStalled, period);
+        }
+    }
+
+    pub(crate) fn sweep_stalled(&mut self) {
+        if self.life.has_ended() || !(self.output.is_in_flight() || self.is_lingering()) {
+            return self.forget_progress();
+        }
+        if self.look_for_progress() == 0 && !self.output.is_in_flight() {
+            return;
+        }
+        self.state.activity.stalled_sweeps += 1;
+        if self.activity.stalled_sweeps > SWEEPS {
+            self.kill(CloseReason::Stalled);
+        }
+        self.plan_stall_sweep();
+    }
+
+    /// A slow reader can take megabytes from the kernel before the kernel asks for more, and that
+    /// is progress too. Returns how much the kernel holds.
+    fn look_for_progress(&mut self) -> usize {
+        let in_kernel = self.toolbox.driver.undelivered(self.slot);
+        let before = mem::replace(&mut self.extras().undelivered_bytes, in_kernel);
+        if before != 0 && before != in_kernel {
+            self.state.activity.note_output();
+        }
+        self.reclaim_extras();
+        in_kernel
+    }
+
+    /// Frees what was noted of a connection that is no longer blocked, unless the idle sweep needs it.
+    fn forget_progress(&mut self) {
+        if self.toolbox.limits().idle_timeout.is_none()
+            && let Some(extras) = &mut self.state.extras
+            && mem::take(&mut extras.undelivered_bytes) > 0
+        {
+            self.reclaim_extras();
+        }
+    }
+}

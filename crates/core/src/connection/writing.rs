@@ -1,0 +1,299 @@
+//! Queueing output, and pushing back when there is too much of it.
+//!
+//! A connection's *own* writes are its handler's. They are never refused, and they pause its input.
+//! *Foreign* output comes from other connections, threads and topics. It is counted as a backlog
+//! while the connection is full, and its senders are refused at the limit.
+
+use bytes::Bytes;
+use spheromak_driver::Outgoing;
+
+use super::timeouts::{DEADLOCK_TIMEOUT, Deadline};
+use super::{ConnectionMut, ConnectionState, Hold, Need, Role};
+use crate::callback::SentCallback;
+use crate::codec::{Encoder, Message};
+use crate::error::{CloseReason, Result, SendError};
+use crate::panics;
+
+/// Where a write goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Destination {
+    /// To the queue that is sent next.
+    Queue,
+    /// Behind the owed reply with this index.
+    BehindReply(usize),
+    /// The connection takes no more output.
+    Nowhere,
+}
+
+impl Destination {
+    /// The destination of a write that has so many owed replies before it.
+    fn behind(reply_count: usize) -> Self {
+        reply_count.checked_sub(1).map_or(Self::Queue, Self::BehindReply)
+    }
+}
+
+impl ConnectionState {
+    #[inline]
+    pub(super) fn own_destination(&self) -> Destination {
+        let replies = self.extras.as_ref().map(|extras| &extras.replies);
+        let is_answering = replies.is_some_and(|replies| replies.is_answering());
+        if self.life.takes_output() || (is_answering && !self.life.is_sealed()) {
+            Destination::behind(replies.map_or(0, |replies| replies.cursor()))
+        } else {
+            Destination::Nowhere
+        }
+    }
+
+    /// Foreign output goes to the very end, also while an earlier reply is being written.
+    #[inline]
+    fn foreign_destination(&self) -> Destination {
+        match &self.extras {
+            _ if !self.life.takes_output() => Destination::Nowhere,
+            None => Destination::Queue,
+            Some(extras) => match &extras.calls {
+                Some(calls) if calls.is_close_behind() => Destination::Nowhere,
+                _ => Destination::behind(extras.replies.len()),
+            },
+        }
+    }
+}
+
+impl<'a> ConnectionMut<'a> {
+    /// Lets `write` append to the output, on the connection's own behalf.
+    #[inline(always)]
+    pub(crate) fn write<T>(&mut self, write: impl FnOnce(&mut Outgoing) -> T) -> T {
+        // This is every reply of a batch but the first, so it does the least that it can.
+        let in_flight_bytes = self.output.in_flight_bytes();
+        if self.life.takes_output()
+            && self.need != Need::Nothing
+            && !self.owes_replies()
+            && let Some(queue) = self.state.output.existing_queue()
+        {
+            let result = write(queue);
+            if queue.len() + in_flight_bytes > self.toolbox.limits().high_water_bytes {
+                self.reborrow().push_back_own();
+            }
+            return result;
+        }
+        let destination = self.own_destination();
+        let mut this = self.reborrow();
+        let result = this.write_to(destination, write);
+        this.finish_own_write(destination);
+        result
+    }
+
+    fn finish_own_write(&mut self, destination: Destination) {
+        if destination != Destination::Nowhere {
+            self.schedule_flush();
+            if self.is_over_high_water() {
+                self.push_back_own();
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn write_to<T>(
+        &mut self,
+        destination: Destination,
+        write: impl FnOnce(&mut Outgoing) -> T,
+    ) -> T {
+        let queue = match destination {
+            Destination::Queue => self.state.output.queue(&mut self.spares.outputs),
+            Destination::BehindReply(index) => self.extras().replies.behind(index),
+            Destination::Nowhere => &mut self.spares.void,
+        };
+        let before = queue.len();
+        let result = write(queue);
+        match destination {
+            Destination::Queue => {}
+            Destination::BehindReply(_) => {
+                let written_bytes = queue.len().saturating_sub(before);
+                self.extras().replies.count_waiting(written_bytes);
+            }
+            Destination::Nowhere => queue.reset(0),
+        }
+        result
+    }
+
+    /// Frames and queues a message of its own. The error is its encoder's.
+    #[inline(always)]
+    pub(crate) fn write_message(&mut self, kind: u8, payload: &[u8]) -> Result<()> {
+        let encoder = self.encoder;
+        self.write(|queue| encode(encoder, kind, payload, queue))
+    }
+
+    /// The buffer for the codec's last words, which go out although the connection is closing.
+    pub(crate) fn into_farewell_buffer(self) -> &'a mut Vec<u8> {
+        self.state.output.queue(&mut self.spares.outputs).buffer()
+    }
+
+    pub(crate) fn set_encoder(&mut self, encoder: Encoder) {
+        self.state.encoder = encoder;
+    }
+
+    /// Has `callback` told when all that is written so far has been sent, or that it will not be.
+    pub(crate) fn when_sent(&mut self, callback: SentCallback) {
+        if self.own_destination() == Destination::Nowhere {
+            return self.extras().marks.get_or_insert_default().refuse(callback);
+        }
+        let mark = self.toolbox.next_serial();
+        self.extras().marks.get_or_insert_default().wait_for(mark, callback);
+        self.write(|queue| queue.push_mark(mark));
+    }
+}
+
+/// Foreign output.
+impl ConnectionMut<'_> {
+    /// Queues bytes that are framed already.
+    #[inline]
+    pub(crate) fn deliver_bytes(&mut self, bytes: &Bytes) {
+        self.deliver(|queue| queue.push_shared(bytes));
+    }
+
+    /// Frames and queues a message. If the encoder refuses it, the connection closes.
+    pub(crate) fn deliver_message(&mut self, payload: &[u8]) {
+        let (encoder, mut outcome) = (self.encoder, Ok(Ok(())));
+        self.deliver(|queue| outcome = panics::catch(|| encode(encoder, 0, payload, queue)));
+        match outcome {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => self.close(CloseReason::Error(error)),
+            Err(panic) => {
+                self.toolbox.log_panic(&"an encoder", &panic);
+                self.close(CloseReason::Panicked);
+            }
+        }
+    }
+
+    /// Like [`deliver_message`](Self::deliver_message), for a sender on this loop, who can be refused.
+    pub(crate) fn offer_message(&mut self, payload: &[u8]) -> Result<(), SendError> {
+        if self.foreign_destination() == Destination::Nowhere {
+            return Err(SendError::Gone);
+        }
+        if self.is_full && self.is_over_backlog() {
+            return Err(SendError::Full);
+        }
+        self.deliver_message(payload);
+        Ok(())
+    }
+
+    #[inline]
+    fn deliver(&mut self, write: impl FnOnce(&mut Outgoing)) {
+        let destination = self.foreign_destination();
+        if destination == Destination::Nowhere {
+            return;
+        }
+        let queued_before = self.is_full.then(|| self.queued_bytes());
+        self.write_to(destination, write);
+        self.schedule_flush();
+        match queued_before {
+            None => self.check_high_water(),
+            Some(before) => {
+                if let Some(entry) = self.directory_entry() {
+                    entry.add_backlog(self.queued_bytes().saturating_sub(before));
+                }
+            }
+        }
+    }
+
+    pub(crate) fn is_over_backlog(&self) -> bool {
+        let limit = self.toolbox.limits().backlog_bytes;
+        self.directory_entry().is_some_and(|entry| entry.is_backlog_at(limit))
+    }
+
+    /// Keeps framed messages until the connection has room again, but only the newest `keep_bytes`.
+    pub(crate) fn park(&mut self, bytes: &Bytes, keep_bytes: usize) {
+        self.extras().parked.get_or_insert_default().push(bytes.clone(), keep_bytes);
+    }
+
+    pub(super) fn unpark(&mut self) {
+        if let Some(parked) = self.state.extras.as_mut().and_then(|extras| extras.parked.take()) {
+            parked.into_pieces().for_each(|bytes| self.deliver_bytes(&bytes));
+        }
+    }
+}
+
+/// Backpressure.
+impl ConnectionMut<'_> {
+    #[inline]
+    fn is_over_high_water(&self) -> bool {
+        self.queued_bytes() > self.toolbox.limits().high_water_bytes
+    }
+
+    #[inline]
+    pub(super) fn check_high_water(&mut self) {
+        if !self.is_full && self.is_over_high_water() {
+            self.promise_drain();
+        }
+    }
+
+    /// Counts it as full, so that its handler gets `on_drain` once it has room.
+    pub(crate) fn promise_drain(&mut self) {
+        self.state.is_full = true;
+        self.schedule_service();
+    }
+
+    /// Its own writes have taken it over the high-water mark.
+    #[cold]
+    fn push_back_own(&mut self) {
+        self.check_high_water();
+        if !self.is_held_by(Hold::Output) && self.queued_bytes() > self.pause_mark() {
+            self.hold(Hold::Output);
+            if self.role != Role::Server && !self.life.is_opening() {
+                let deadline = Deadline::Deadlock { left_bytes: usize::MAX };
+                self.set_deadline(deadline, DEADLOCK_TIMEOUT / 8);
+            }
+        }
+    }
+
+    /// Lets input go on until `bytes` of output are queued. Zero undoes it.
+    pub(crate) fn read_ahead(&mut self, bytes: usize) {
+        self.extras().read_ahead_bytes = bytes;
+        self.schedule_service();
+    }
+
+    /// With more output queued than this, its own writes pause its input.
+    fn pause_mark(&self) -> usize {
+        let limits = self.toolbox.limits();
+        let queued_on_loop = self.toolbox.counters().queued_bytes.get();
+        let read_ahead_bytes = match &self.extras {
+            _ if queued_on_loop >= limits.loop_read_ahead_bytes as u64 => 0,
+            Some(extras) if extras.read_ahead_bytes > 0 => extras.read_ahead_bytes,
+            _ if self.role == Role::Server => 0,
+            _ => limits.read_ahead_bytes,
+        };
+        read_ahead_bytes.max(limits.high_water_bytes)
+    }
+
+    /// Eases the backpressure as far as output has left. Returns whether the handler is to get
+    /// `on_drain` now.
+    pub(crate) fn report_drain(&mut self) -> bool {
+        if !self.is_full && !self.is_held_by(Hold::Output) {
+            return false;
+        }
+        let queued_bytes = self.queued_bytes();
+        if queued_bytes <= self.pause_mark() / 2 {
+            self.state.holds.remove(Hold::Output);
+        }
+        let is_drained = queued_bytes <= self.toolbox.limits().high_water_bytes / 2;
+        match self.directory_entry() {
+            Some(entry) if is_drained => entry.clear_backlog(),
+            Some(entry) => entry.cap_backlog(queued_bytes),
+            None => {}
+        }
+        if !is_drained || !self.is_full {
+            return false;
+        }
+        self.state.is_full = false;
+        self.unpark();
+        self.life.takes_output()
+    }
+}
+
+/// Leaves no half of a message behind if the encoder refuses it.
+#[inline]
+fn encode(encoder: Encoder, kind: u8, payload: &[u8], queue: &mut Outgoing) -> Result<()> {
+    let buffer = queue.buffer();
+    let length = buffer.len();
+    // The message is built here, because copying one that was just written stalls the processor.
+    encoder(Message { topic: None, kind, payload }, buffer).inspect_err(|_| buffer.truncate(length))
+}

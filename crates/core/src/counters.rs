@@ -1,0 +1,110 @@
+//! Each loop's counters.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use crate::directory::ConnId;
+use crate::error::CloseReason;
+use crate::lock::lock;
+
+/// Lag is kept for windows of 2³³ ns, about 8.6 s.
+const WINDOW_BITS: u32 = 33;
+
+/// Written by one loop only, so it needs no locked instruction; read by anyone.
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, count: usize) {
+        self.set(self.get() + count as u64);
+    }
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Counters {
+    pub(crate) turns: Counter,
+    /// Time spent outside the wait.
+    pub(crate) busy_ns: Counter,
+    pub(crate) opened: Counter,
+    pub(crate) refused: Counter,
+    pub(crate) closed: [Counter; CloseReason::LABELS.len()],
+    pub(crate) received_bytes: Counter,
+    pub(crate) sent_bytes: Counter,
+    /// Batches that went to the driver.
+    pub(crate) writes: Counter,
+    pub(crate) queued_bytes: Counter,
+    /// One more than the time at which the current turn began; zero during the wait.
+    turn_began: AtomicU64,
+    /// The longest turn of the window of time with that number, and of the one before it.
+    longest_turn_ns: [Counter; 2],
+    window: Counter,
+    /// The connection whose callback runs, and the type of the last handler to run.
+    running: Counter,
+    handler: Mutex<&'static str>,
+}
+
+impl Counters {
+    #[inline]
+    pub(crate) fn begin_turn(&self, now: u64) {
+        self.set_running(ConnId::NOBODY);
+        // Either the watchdog sees this before it parks, or the loop then sees it parked.
+        self.turn_began.store(now + 1, SeqCst);
+    }
+
+    #[inline]
+    pub(crate) fn end_turn(&self, began: u64, now: u64) {
+        self.turn_began.store(0, Relaxed);
+        self.turns.add(1);
+        self.busy_ns.set(self.busy_ns.get() + (now - began));
+        let [current, previous] = &self.longest_turn_ns;
+        let window = now >> WINDOW_BITS;
+        if window != self.window.get() {
+            previous.set(if window == self.window.get() + 1 { current.get() } else { 0 });
+            current.set(0);
+            self.window.set(window);
+        }
+        current.set(current.get().max(now - began));
+    }
+
+    /// Names the connection whose callback is about to run, or nobody once it has returned.
+    #[inline]
+    pub(crate) fn set_running(&self, id: ConnId) {
+        self.running.set(id.to_bits());
+    }
+
+    pub(crate) fn set_handler(&self, name: &'static str) {
+        *lock(&self.handler) = name;
+    }
+
+    /// The connection whose callback runs now, and the type of its handler.
+    pub(crate) fn running(&self) -> Option<(ConnId, &'static str)> {
+        let id = ConnId::from_bits(self.running.get());
+        (id != ConnId::NOBODY).then(|| (id, *lock(&self.handler)))
+    }
+
+    /// When the turn began that the loop is in.
+    pub(crate) fn turn_began(&self) -> Option<u64> {
+        self.turn_began.load(SeqCst).checked_sub(1)
+    }
+
+    /// The longest recent turn, the current one included.
+    pub(crate) fn lag_ns(&self, now: u64) -> u64 {
+        let windows_since = (now >> WINDOW_BITS).saturating_sub(self.window.get());
+        let recent = self.longest_turn_ns.iter().take(2u64.saturating_sub(windows_since) as usize);
+        let current = self.turn_began().map_or(0, |began| now.saturating_sub(began));
+        recent.map(Counter::get).fold(current, u64::max)
+    }
+}

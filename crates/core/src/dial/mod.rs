@@ -1,0 +1,243 @@
+//! Opening connections to others: trying a target's addresses in turn, and reconnecting.
+
+mod redial;
+mod target;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::time::Duration;
+
+use spheromak_driver::{Address, SocketOptions};
+
+pub use redial::Backoff;
+pub(crate) use redial::{Redial, RedialControl};
+pub use target::Target;
+
+use crate::by_slot::BySlot;
+use crate::callback::{DialCallback, Session};
+use crate::directory::ConnId;
+use crate::endpoint::Endpoint;
+use crate::error::CloseReason;
+use crate::phase::Phase;
+use crate::table::Table;
+use crate::timers::Chore;
+
+/// A connect that is under way, from the lookup of its name to the end of its handshake.
+struct Dial {
+    untried: VecDeque<Address>,
+    options: SocketOptions,
+    /// The addresses share the time until then.
+    deadline: u64,
+    last_error: Option<io::Error>,
+    done: Option<DialCallback>,
+}
+
+pub(crate) struct Dialer {
+    dials: BySlot<Box<Dial>>,
+    /// The names to look up, which the reactor hands to the pool.
+    lookups: Vec<(ConnId, Endpoint)>,
+    /// The reconnecting clients that have a connection.
+    redials: BySlot<Box<Redial>>,
+    /// Those that wait for their next attempt, by the number of their pause.
+    pausing: BTreeMap<u64, Box<Redial>>,
+    last_pause: u64,
+    random: fastrand::Rng,
+    /// A stop has reported its closes. It would never end if handlers could go on connecting.
+    is_closed: bool,
+}
+
+/// Connecting once.
+impl Dialer {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            dials: BySlot::default(),
+            lookups: Vec::new(),
+            redials: BySlot::default(),
+            pausing: BTreeMap::new(),
+            last_pause: 0,
+            random: fastrand::Rng::with_seed(seed),
+            is_closed: false,
+        }
+    }
+
+    /// Begins to connect. Whatever goes wrong, the handler hears of it later.
+    pub(crate) fn dial(
+        &mut self,
+        table: &mut Table,
+        target: Target,
+        session: Box<dyn Session>,
+        done: Option<DialCallback>,
+    ) -> ConnId {
+        if self.is_closed {
+            return ConnId::NOBODY;
+        }
+        let Target { endpoint, timeout, options, filters, preamble } = target;
+        let slot = table.add_dialled(session);
+        let (id, deadline) = (table.get(slot).id(), table.toolbox().deadline_in(timeout));
+        let dial = Dial { untried: VecDeque::new(), options, deadline, last_error: None, done };
+        self.dials.insert(slot, Box::new(dial));
+
+        let is_stopping = table.toolbox().phase() == Phase::Stopping;
+        let filter = table.toolbox_mut().guard("a filter's factory", || filters.make());
+        let mut connection = table.get_mut(slot);
+        match filter {
+            Some(Ok(Some(filter))) => connection.install_filter(filter),
+            Some(Ok(None)) => {}
+            Some(Err(error)) => connection.kill(CloseReason::Error(error)),
+            None => connection.kill(CloseReason::Panicked),
+        }
+        if is_stopping {
+            connection.kill(CloseReason::Shutdown);
+        }
+        if !preamble.is_empty() {
+            connection.send_header(&preamble);
+        }
+        if endpoint.needs_lookup() {
+            connection.await_lookup(timeout);
+            self.lookups.push((id, endpoint));
+        } else {
+            self.resolved(table, slot, endpoint.resolve());
+        }
+        id
+    }
+
+    #[inline]
+    pub(crate) fn has_lookups(&self) -> bool {
+        !self.lookups.is_empty()
+    }
+
+    /// The names to look up. Each result is to come back through [`resolved`](Self::resolved).
+    pub(crate) fn take_lookups(&mut self) -> Vec<(ConnId, Endpoint)> {
+        std::mem::take(&mut self.lookups)
+    }
+
+    pub(crate) fn resolved(
+        &mut self,
+        table: &mut Table,
+        slot: u32,
+        found: io::Result<Vec<Address>>,
+    ) {
+        let Some(dial) = self.dials.get_mut(slot) else {
+            return;
+        };
+        match found {
+            Ok(addresses) => dial.untried = addresses.into(),
+            Err(error) => dial.last_error = Some(error),
+        }
+        self.try_next_address(table, slot);
+    }
+
+    /// Begins the next attempt, or fails the connection if no address or no time is left.
+    pub(crate) fn try_next_address(&mut self, table: &mut Table, slot: u32) {
+        let Some(dial) = self.dials.get_mut(slot) else {
+            return;
+        };
+        while !table.get(slot).life().has_socket() && !table.get(slot).life().is_dead() {
+            let left_ns = dial.deadline.saturating_sub(table.toolbox().clock());
+            let mut connection = table.get_mut(slot);
+            match dial.untried.pop_front() {
+                Some(address) if left_ns > 0 => {
+                    let share = Duration::from_nanos(left_ns / (dial.untried.len() as u64 + 1));
+                    dial.last_error = connection.connect(&address, &dial.options, share).err();
+                }
+                _ => connection
+                    .kill(dial.last_error.take().map_or(CloseReason::TimedOut, CloseReason::Io)),
+            }
+        }
+    }
+
+    /// The driver has finished an attempt.
+    pub(crate) fn connected(&mut self, table: &mut Table, slot: u32, result: io::Result<()>) {
+        let mut connection = table.get_mut(slot);
+        if !connection.life().awaits_connect() {
+            return;
+        }
+        match result {
+            Ok(()) => connection.connected(),
+            Err(error) => {
+                if let Some(dial) = self.dials.get_mut(slot) {
+                    dial.last_error = Some(error);
+                }
+                connection.abandon_attempt();
+            }
+        }
+    }
+
+    /// The connection has opened or failed. Returns the callback that waits to hear which.
+    #[inline]
+    pub(crate) fn finish(&mut self, slot: u32) -> Option<DialCallback> {
+        self.dials.remove(slot)?.done
+    }
+
+    /// Refuses to connect from now on.
+    pub(crate) fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    /// Takes out all that is kept for a connection that closes or moves.
+    pub(crate) fn detach(&mut self, slot: u32) -> Option<Box<Redial>> {
+        debug_assert!(
+            self.dials.get(slot).is_none(),
+            "a connect is finished before it is detached"
+        );
+        self.redials.remove(slot)
+    }
+
+    /// Takes in the reconnecting client of a connection that has moved here.
+    pub(crate) fn attach(&mut self, slot: u32, redial: Option<Box<Redial>>) {
+        if let Some(redial) = redial {
+            self.redials.insert(slot, redial);
+        }
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.dials.shrink();
+        self.redials.shrink();
+    }
+}
+
+/// Reconnecting.
+impl Dialer {
+    /// Makes an attempt for a reconnecting client, unless that is stopped or the loop shuts down.
+    pub(crate) fn redial(&mut self, table: &mut Table, mut redial: Box<Redial>) {
+        if redial.is_stopped() || table.toolbox().phase() > Phase::Running {
+            return table.toolbox_mut().discard("a handler's factory", redial);
+        }
+        let prepared =
+            table.toolbox_mut().guard("a handler's factory", || redial.prepare_attempt());
+        let Some((target, session)) = prepared else {
+            return self.pause(table, redial);
+        };
+        let id = self.dial(table, target, session, None);
+        redial.attempt_began(id, table.toolbox().clock());
+        if let Some(slot) = table.find(id) {
+            // Another thread may have stopped it meanwhile, and found no connection to close.
+            if redial.is_stopped() {
+                table.get_mut(slot).close_in_order();
+            }
+            self.redials.insert(slot, redial);
+        }
+    }
+
+    /// A connection has ended. If it was a reconnecting client's, that begins its pause.
+    pub(crate) fn connection_ended(&mut self, table: &mut Table, slot: u32, was_open: bool) {
+        if let Some(mut redial) = self.redials.remove(slot) {
+            redial.attempt_ended(was_open, table.toolbox().clock());
+            self.pause(table, redial);
+        }
+    }
+
+    /// The pause with that number is over.
+    pub(crate) fn resume(&mut self, table: &mut Table, pause: u64) {
+        if let Some(redial) = self.pausing.remove(&pause) {
+            self.redial(table, redial);
+        }
+    }
+
+    fn pause(&mut self, table: &mut Table, mut redial: Box<Redial>) {
+        self.last_pause += 1;
+        let delay = redial.next_pause(&mut self.random);
+        table.toolbox_mut().plan(Chore::Redial(self.last_pause), delay);
+        self.pausing.insert(self.last_pause, redial);
+    }
+}

@@ -1,0 +1,112 @@
+//! Outbound connections that are opened again when they end.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::Target;
+use crate::callback::Session;
+use crate::clock::nanos;
+use crate::directory::ConnId;
+use crate::lock::lock;
+
+/// The pauses between a client's attempts. Each is drawn from the upper half of a ceiling, so that
+/// clients that lost a server together do not all return together.
+///
+/// The ceiling doubles with each attempt, and starts again after a connection that has outlasted it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backoff {
+    /// The first ceiling; at least a millisecond. Default: 100 ms.
+    pub first: Duration,
+    /// The highest ceiling. Default: 10 s.
+    pub longest: Duration,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { first: Duration::from_millis(100), longest: Duration::from_secs(10) }
+    }
+}
+
+impl Backoff {
+    fn ceiling(&self, pauses: u32) -> u64 {
+        let doubled = self.first.max(SHORTEST).saturating_mul(2u32.saturating_pow(pauses));
+        nanos(doubled.min(self.longest.max(SHORTEST)))
+    }
+}
+
+const SHORTEST: Duration = Duration::from_millis(1);
+
+/// What a reconnecting client shares with the handles to it, on any thread.
+#[derive(Default)]
+pub(crate) struct RedialControl(Mutex<Control>);
+
+#[derive(Default)]
+struct Control {
+    is_stopped: bool,
+    /// There is none during a pause.
+    connection: Option<ConnId>,
+}
+
+impl RedialControl {
+    pub(crate) fn connection(&self) -> Option<ConnId> {
+        lock(&self.0).connection
+    }
+
+    /// Forbids further attempts. Returns the connection, which the caller is to close.
+    pub(crate) fn stop(&self) -> Option<ConnId> {
+        let mut control = lock(&self.0);
+        control.is_stopped = true;
+        control.connection
+    }
+}
+
+/// A reconnecting client. It is passed on from each attempt to the next, and moves with its connection.
+pub(crate) struct Redial {
+    target: Target,
+    backoff: Backoff,
+    factory: Box<dyn FnMut() -> Box<dyn Session> + Send>,
+    control: Arc<RedialControl>,
+    /// The number of pauses since the last connection that lasted.
+    pauses: u32,
+    dialled_at: u64,
+}
+
+impl Redial {
+    pub(crate) fn new(
+        target: Target,
+        backoff: Backoff,
+        factory: impl FnMut() -> Box<dyn Session> + Send + 'static,
+        control: Arc<RedialControl>,
+    ) -> Box<Self> {
+        let factory = Box::new(factory);
+        Box::new(Self { target, backoff, factory, control, pauses: 0, dialled_at: 0 })
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        lock(&self.control.0).is_stopped
+    }
+
+    /// Where to connect, and the handler for it. This runs the user's factory.
+    pub(super) fn prepare_attempt(&mut self) -> (Target, Box<dyn Session>) {
+        (self.target.clone(), (self.factory)())
+    }
+
+    pub(super) fn attempt_began(&mut self, id: ConnId, now: u64) {
+        self.dialled_at = now;
+        lock(&self.control.0).connection = Some(id);
+    }
+
+    pub(super) fn attempt_ended(&mut self, was_open: bool, now: u64) {
+        lock(&self.control.0).connection = None;
+        // A server that accepts and closes at once is as good as down.
+        if was_open && now.saturating_sub(self.dialled_at) >= self.backoff.ceiling(self.pauses) {
+            self.pauses = 0;
+        }
+    }
+
+    pub(super) fn next_pause(&mut self, random: &mut fastrand::Rng) -> Duration {
+        let ceiling = self.backoff.ceiling(self.pauses);
+        self.pauses = self.pauses.saturating_add(1);
+        Duration::from_nanos(random.u64(ceiling / 2..=ceiling))
+    }
+}

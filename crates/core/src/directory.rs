@@ -1,0 +1,195 @@
+//! Where each connection lives, readable from every thread.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
+use crate::lock::lock;
+
+const PAGE: usize = 1024;
+const PAGES: usize = 128;
+
+/// Names one connection of a server for good: it stays valid when the connection moves, and
+/// reaches nobody once that has closed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnId {
+    index: u32,
+    generation: u32,
+}
+
+impl ConnId {
+    /// The id of a free slot.
+    pub(crate) const NOBODY: Self = Self { index: u32::MAX, generation: 0 };
+
+    /// The id as one number, to put in a log, a table or a message.
+    pub fn to_bits(self) -> u64 {
+        u64::from(self.generation) << 32 | u64::from(self.index)
+    }
+
+    /// The reverse of [`to_bits`](Self::to_bits). Ids are easy to guess: they are no credentials.
+    pub fn from_bits(bits: u64) -> Self {
+        Self { index: bits as u32, generation: (bits >> 32) as u32 }
+    }
+}
+
+impl fmt::Display for ConnId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.index, self.generation)
+    }
+}
+
+impl fmt::Debug for ConnId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ConnId({self})")
+    }
+}
+
+/// What every thread can know of one connection.
+///
+/// Readers may see it in the middle of a change. That misroutes only mail for a closed connection,
+/// because the receiving loop compares the id with its slot's, and moves exclude senders by a lock.
+#[derive(Default)]
+pub(crate) struct Entry {
+    generation: AtomicU32,
+    loop_index: AtomicU16,
+    /// Out of range while the connection travels.
+    slot: AtomicU32,
+    takes_output: AtomicBool,
+    /// A sender was refused, and has asked for `on_drain`.
+    is_drain_asked: AtomicBool,
+    /// The bytes in the mail for this entry, under whichever generation.
+    in_transit_bytes: AtomicU32,
+    /// The bytes that the connection has taken from elsewhere while it was full.
+    backlog_bytes: AtomicU32,
+}
+
+impl Entry {
+    #[inline]
+    pub(crate) fn loop_index(&self) -> u16 {
+        self.loop_index.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self) -> u32 {
+        self.slot.load(Relaxed)
+    }
+
+    /// The connection has left for another loop, where it has no slot yet.
+    pub(crate) fn depart_to(&self, loop_index: u16) {
+        self.loop_index.store(loop_index, Relaxed);
+        self.slot.store(u32::MAX, Relaxed);
+    }
+
+    pub(crate) fn arrive_at(&self, slot: u32) {
+        self.slot.store(slot, Relaxed);
+    }
+
+    pub(crate) fn takes_output(&self) -> bool {
+        self.takes_output.load(Relaxed)
+    }
+
+    pub(crate) fn refuse_output(&self) {
+        self.takes_output.store(false, Relaxed);
+    }
+
+    pub(crate) fn in_transit_bytes(&self) -> usize {
+        self.in_transit_bytes.load(Relaxed) as usize
+    }
+
+    pub(crate) fn add_in_transit(&self, bytes: u32) {
+        self.in_transit_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub(crate) fn remove_in_transit(&self, bytes: u32) {
+        self.in_transit_bytes.fetch_sub(bytes, Relaxed);
+    }
+
+    pub(crate) fn backlog_bytes(&self) -> usize {
+        self.backlog_bytes.load(Relaxed) as usize
+    }
+
+    pub(crate) fn is_backlog_at(&self, limit: usize) -> bool {
+        self.backlog_bytes() >= limit.min(u32::MAX as usize)
+    }
+
+    /// Only the connection's own loop changes the backlog.
+    pub(crate) fn add_backlog(&self, bytes: usize) {
+        let sum = self.backlog_bytes() + bytes;
+        self.backlog_bytes.store(sum.try_into().unwrap_or(u32::MAX), Relaxed);
+    }
+
+    /// The backlog is never more than all that is queued.
+    pub(crate) fn cap_backlog(&self, queued_bytes: usize) {
+        self.backlog_bytes.store(self.backlog_bytes().min(queued_bytes) as u32, Relaxed);
+    }
+
+    /// The connection has room again.
+    pub(crate) fn clear_backlog(&self) {
+        self.backlog_bytes.store(0, Relaxed);
+        self.is_drain_asked.store(false, Relaxed);
+    }
+
+    /// Returns whether the caller is the first to ask since the connection last had room.
+    pub(crate) fn ask_for_drain(&self) -> bool {
+        !self.is_drain_asked.swap(true, Relaxed)
+    }
+}
+
+type Page = OnceLock<Box<[Entry]>>;
+
+pub(crate) struct Directory {
+    /// Two levels of pages, so that entries never move and an empty directory is small.
+    books: Box<[OnceLock<Box<[Page]>>]>,
+    first_generation: u32,
+    /// Free indices, and the count of those ever used.
+    free: Mutex<(Vec<u32>, u32)>,
+}
+
+fn filled<T: Default>(count: usize) -> Box<[T]> {
+    (0..count).map(|_| T::default()).collect()
+}
+
+impl Directory {
+    /// Different first generations keep the ids of two servers apart.
+    pub(crate) fn new(first_generation: u32) -> Self {
+        Self { books: filled(PAGES * 4), first_generation, free: Mutex::default() }
+    }
+
+    pub(crate) fn open(&self, loop_index: u16, slot: u32) -> ConnId {
+        let index = {
+            let (free, used) = &mut *lock(&self.free);
+            free.pop().unwrap_or_else(|| std::mem::replace(used, *used + 1))
+        };
+        let at = index as usize;
+        let book = self.books[at / PAGE / PAGES].get_or_init(|| filled(PAGES));
+        let entry = &book[at / PAGE % PAGES].get_or_init(|| filled(PAGE))[at % PAGE];
+        entry.loop_index.store(loop_index, Relaxed);
+        entry.slot.store(slot, Relaxed);
+        entry.clear_backlog();
+        entry.takes_output.store(true, Relaxed);
+        ConnId { index, generation: self.generation(entry) }
+    }
+
+    pub(crate) fn close(&self, id: ConnId) {
+        if let Some(entry) = self.get(id) {
+            entry.generation.fetch_add(1, Relaxed);
+            lock(&self.free).0.push(id.index);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, id: ConnId) -> Option<&Entry> {
+        self.get_even_closed(id).filter(|entry| self.generation(entry) == id.generation)
+    }
+
+    #[inline]
+    pub(crate) fn get_even_closed(&self, id: ConnId) -> Option<&Entry> {
+        let at = id.index as usize;
+        Some(&self.books.get(at / PAGE / PAGES)?.get()?[at / PAGE % PAGES].get()?[at % PAGE])
+    }
+
+    #[inline]
+    fn generation(&self, entry: &Entry) -> u32 {
+        entry.generation.load(Relaxed).wrapping_add(self.first_generation)
+    }
+}

@@ -1,0 +1,159 @@
+//! Mail: whatever is addressed to a connection or a topic from outside its loop.
+//!
+//! Each loop has one inbox for all of it, so each sender's order holds. A loop collects its own
+//! outgoing mail in an outbox, and sends that once a turn. Mail is delivered between callbacks,
+//! never inside one.
+
+mod parcel;
+mod post_office;
+
+use std::sync::Arc;
+use std::{io, mem};
+
+use bytes::Bytes;
+use spheromak_driver::Address;
+
+pub(crate) use parcel::{Luggage, Parcel};
+pub(crate) use post_office::PostOffice;
+
+use crate::callback::Callback;
+use crate::connection::Answer;
+use crate::directory::ConnId;
+use crate::error::SendError;
+use crate::topics::Publications;
+
+/// What a letter counts for, beside its payload.
+const LETTER_BYTES: usize = 64;
+/// A list of mail keeps room for so many, however long it has been.
+const KEPT_MAIL: usize = 4096;
+
+pub(crate) enum Mail {
+    Letter(ConnId, Content),
+    Published(Arc<Publications>),
+    /// A connection that moves to this loop.
+    Arrival(Box<Parcel>),
+}
+
+/// What a letter to a connection holds.
+pub(crate) enum Content {
+    /// A payload for the connection's encoder.
+    Message(Bytes),
+    /// Bytes to send as they are.
+    Raw(Bytes),
+    Call(Box<dyn Callback>),
+    /// What fills the place with this serial among its replies.
+    Answer(u32, Answer),
+    /// The addresses of the name that it is to connect to.
+    Resolved(io::Result<Vec<Address>>),
+    /// A sender was refused, so the handler is to get `on_drain` when there is room.
+    AskDrain,
+    Close,
+    Abort,
+}
+
+impl Content {
+    /// What it counts for against the receiver's limit. What weighs nothing is bounded by its maker.
+    fn weight(&self) -> u32 {
+        match self {
+            Self::Message(bytes) | Self::Raw(bytes) => {
+                (bytes.len() + LETTER_BYTES).min(1 << 28) as u32
+            }
+            Self::Call(_) | Self::Close | Self::Abort => LETTER_BYTES as u32,
+            Self::Answer(..) | Self::Resolved(_) | Self::AskDrain => 0,
+        }
+    }
+}
+
+/// One loop's end of the mail.
+pub(crate) struct Mailroom {
+    post: Arc<PostOffice>,
+    loop_index: u16,
+    outbox: Vec<Mail>,
+    /// An empty list, which takes the inbox's place when that is collected.
+    spare: Vec<Mail>,
+    /// The weight of the publications that have been collected, and still count as unread.
+    unacknowledged_bytes: usize,
+}
+
+impl Mailroom {
+    pub(crate) fn new(post: Arc<PostOffice>, loop_index: u16) -> Self {
+        Self { post, loop_index, outbox: Vec::new(), spare: Vec::new(), unacknowledged_bytes: 0 }
+    }
+
+    /// Puts a letter in the outbox, unless its receiver is gone or too far behind.
+    pub(crate) fn add_letter(&mut self, to: ConnId, content: Content) -> Result<(), SendError> {
+        self.post.admit(to, &content)?;
+        self.outbox.push(Mail::Letter(to, content));
+        Ok(())
+    }
+
+    pub(crate) fn add_publications(&mut self, batches: impl Iterator<Item = Arc<Publications>>) {
+        self.outbox.extend(batches.map(Mail::Published));
+    }
+
+    #[inline]
+    pub(crate) fn has_outgoing(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    pub(crate) fn send_outbox(&mut self) {
+        if self.has_outgoing() {
+            self.post.dispatch(self.outbox.drain(..), Some(self.loop_index));
+            self.outbox.shrink_to(KEPT_MAIL);
+        }
+    }
+
+    /// Whether the inbox holds publications.
+    #[inline]
+    pub(crate) fn has_publications_waiting(&self) -> bool {
+        self.post.group().port(self.loop_index).unread_bytes() > self.unacknowledged_bytes
+    }
+
+    /// Takes all that is in the inbox. [Give the list back](Self::give_back) afterwards.
+    pub(crate) fn collect(&mut self) -> Vec<Mail> {
+        self.collect_if(|_| true).unwrap_or_default()
+    }
+
+    /// Like [`collect`](Self::collect), unless a connection is among the mail.
+    pub(crate) fn collect_unless_arrival(&mut self) -> Option<Vec<Mail>> {
+        self.collect_if(|inbox| !inbox.iter().any(|mail| matches!(mail, Mail::Arrival(_))))
+    }
+
+    fn collect_if(&mut self, is_wanted: impl FnOnce(&[Mail]) -> bool) -> Option<Vec<Mail>> {
+        let mail = self.post.take_inbox_if(self.loop_index, &mut self.spare, is_wanted)?;
+        Some(self.count_collected(mail))
+    }
+
+    /// Refuses further mail, and takes what there is.
+    pub(crate) fn close_inbox(&mut self) -> Vec<Mail> {
+        let mail = self.post.close_inbox(self.loop_index);
+        self.count_collected(mail)
+    }
+
+    fn count_collected(&mut self, mail: Vec<Mail>) -> Vec<Mail> {
+        for mail in &mail {
+            if let Mail::Published(batch) = mail {
+                self.unacknowledged_bytes += batch.weight();
+            }
+        }
+        mail
+    }
+
+    pub(crate) fn give_back(&mut self, mut empty: Vec<Mail>) {
+        debug_assert!(empty.is_empty());
+        empty.shrink_to(KEPT_MAIL);
+        self.spare = empty;
+    }
+
+    /// Lets the publishers know that this loop has caught up with what it has collected.
+    ///
+    /// The loop does this only when it is about to flush. If it did so at every delivery, a flood could
+    /// fill the subscribers' queues within one turn, before any of them had a chance to send.
+    #[inline]
+    pub(crate) fn acknowledge(&mut self) {
+        if self.unacknowledged_bytes > 0 {
+            let port = self.post.group().port(self.loop_index);
+            port.remove_unread(mem::take(&mut self.unacknowledged_bytes));
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The inboxes of all the loops of a server, and the ways to put mail in them from any thread.
+
+use std::mem;
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use super::{Content, Mail, Parcel};
+use crate::directory::ConnId;
+use crate::error::SendError;
+use crate::group::Group;
+use crate::lock::lock;
+use crate::topics::{Publications, Reach, UNREAD_BYTES};
+
+/// A loop's mail. It is `None` once the loop has stopped.
+#[repr(align(128))]
+struct Inbox(Mutex<Option<Vec<Mail>>>);
+
+pub(crate) struct PostOffice {
+    group: Arc<Group>,
+    inboxes: Box<[Inbox]>,
+    /// Whoever puts mail in inboxes shares this lock, and a move holds it alone. So each letter and
+    /// each publication falls before or after a move for both of its loops alike.
+    routes: RwLock<()>,
+}
+
+/// Sending.
+impl PostOffice {
+    pub(crate) fn new(group: Arc<Group>) -> Self {
+        let inboxes = group.ports().iter().map(|_| Inbox(Mutex::new(Some(Vec::new())))).collect();
+        Self { group, inboxes, routes: RwLock::new(()) }
+    }
+
+    #[inline]
+    pub(crate) fn group(&self) -> &Arc<Group> {
+        &self.group
+    }
+
+    /// Sends a letter at once, unless its receiver is gone or too far behind.
+    pub(crate) fn send(&self, to: ConnId, content: Content) -> Result<(), SendError> {
+        self.admit(to, &content).map(|()| self.post(to, content))
+    }
+
+    /// Sends a letter that has been admitted, or that weighs nothing.
+    pub(crate) fn post(&self, to: ConnId, content: Content) {
+        self.dispatch([Mail::Letter(to, content)], None);
+    }
+
+    /// Publishes from a thread that is not a loop's.
+    pub(crate) fn publish(&self, topic: &[u8], payload: &[u8]) -> Result<(), SendError> {
+        if self.inboxes[..self.group.serving_ports().len()].iter().all(Inbox::is_closed) {
+            return Err(SendError::Gone);
+        }
+        if self.group.most_unread_bytes() > UNREAD_BYTES {
+            return Err(SendError::Full);
+        }
+        let mut batch = Publications::new(None);
+        batch.push(Reach::Everywhere, topic, payload);
+        self.dispatch([Mail::Published(Arc::new(batch))], None);
+        Ok(())
+    }
+
+    /// Counts a letter against its receiver's limit, or refuses it.
+    pub(super) fn admit(&self, to: ConnId, content: &Content) -> Result<(), SendError> {
+        let entry = self.group.directory().get(to).ok_or(SendError::Gone)?;
+        let mut queued_bytes = entry.in_transit_bytes();
+        if matches!(content, Content::Message(_) | Content::Raw(_)) {
+            if !entry.takes_output() {
+                return Err(SendError::Gone);
+            }
+            queued_bytes += entry.backlog_bytes();
+        }
+        let is_behind = queued_bytes >= self.group.settings().limits.backlog_bytes.min(1 << 30);
+        if is_behind && !matches!(content, Content::Close | Content::Abort) {
+            if entry.ask_for_drain() {
+                self.post(to, Content::AskDrain);
+            }
+            return Err(SendError::Full);
+        }
+        entry.add_in_transit(content.weight());
+        Ok(())
+    }
+
+    /// Takes a letter off its receiver's count, because it is being delivered or never will be.
+    pub(crate) fn uncount(&self, to: ConnId, content: &Content) {
+        if content.weight() > 0
+            && let Some(entry) = self.group.directory().get_even_closed(to)
+        {
+            entry.remove_in_transit(content.weight());
+        }
+    }
+
+    /// Puts mail in the inboxes, and wakes each loop but the `sender`.
+    pub(super) fn dispatch(&self, mail: impl IntoIterator<Item = Mail>, sender: Option<u16>) {
+        let mut undeliverable = Vec::new();
+        let routes = self.routes.read().unwrap_or_else(PoisonError::into_inner);
+        let mut put = |loop_index: u16, mail| {
+            undeliverable.extend(self.put(loop_index, mail).err());
+            if sender != Some(loop_index) {
+                self.group.port(loop_index).ring();
+            }
+        };
+        for mail in mail {
+            match &mail {
+                Mail::Letter(to, _) => {
+                    // A letter to a closed connection goes along too, to be taken off the count.
+                    let entry = self.group.directory().get_even_closed(*to);
+                    put(entry.map_or(0, |entry| entry.loop_index()), mail);
+                }
+                Mail::Published(batch) => {
+                    for loop_index in 0..self.group.serving_ports().len() as u16 {
+                        put(loop_index, Mail::Published(batch.clone()));
+                    }
+                }
+                Mail::Arrival(_) => unreachable!("a parcel goes through `forward`"),
+            }
+        }
+        // Dropping mail can drop a ticket, which sends mail.
+        drop(routes);
+        for mail in undeliverable {
+            if let Mail::Letter(to, content) = mail {
+                self.uncount(to, &content);
+            }
+        }
+    }
+
+    /// Gives the mail back if the loop has stopped.
+    fn put(&self, loop_index: u16, mail: Mail) -> Result<(), Mail> {
+        let Some(inbox) = &mut *lock(self.inbox(loop_index)) else {
+            return Err(mail);
+        };
+        if let Mail::Published(batch) = &mail {
+            self.group.port(loop_index).add_unread(batch.weight());
+        }
+        inbox.push(mail);
+        Ok(())
+    }
+
+    /// Takes a connection from one loop to another, or gives it back if the other has stopped.
+    ///
+    /// With all senders locked out, one step points the directory at the new loop, packs the mail that
+    /// the old loop has not delivered, and puts the parcel in the new loop's inbox. Earlier mail is thus
+    /// in the parcel and later mail behind it, so none is lost, doubled or reordered.
+    pub(crate) fn forward<T>(
+        &self,
+        (from, to): (u16, u16),
+        unpacked: T,
+        pack: impl FnOnce(T) -> Parcel,
+    ) -> Result<(), T> {
+        debug_assert_ne!(from, to);
+        let routes = self.routes.write().unwrap_or_else(PoisonError::into_inner);
+        // The destination cannot stop while its inbox is held. Nobody else holds two inboxes.
+        let mut destination = lock(self.inbox(to));
+        let Some(inbox) = &mut *destination else {
+            return Err(unpacked);
+        };
+        let mut parcel = pack(unpacked);
+        if let Some(entry) = self.group.directory().get(parcel.state.id()) {
+            entry.depart_to(to);
+        }
+        self.pack_undelivered(from, &mut parcel);
+        inbox.push(Mail::Arrival(Box::new(parcel)));
+        self.group.move_load(from, to);
+        drop((destination, routes));
+        self.group.port(to).ring();
+        Ok(())
+    }
+
+    fn pack_undelivered(&self, from: u16, parcel: &mut Parcel) {
+        let Some(inbox) = &mut *lock(self.inbox(from)) else {
+            return;
+        };
+        for mail in mem::take(inbox) {
+            match &mail {
+                Mail::Letter(to, _) if *to == parcel.state.id() => parcel.undelivered.push(mail),
+                Mail::Published(batch) if !parcel.luggage.subscriptions.is_empty() => {
+                    parcel.undelivered.push(Mail::Published(batch.clone()));
+                    inbox.push(mail);
+                }
+                _ => inbox.push(mail),
+            }
+        }
+    }
+}
+
+/// Collecting.
+impl PostOffice {
+    /// Takes a loop's mail if `is_wanted` says so, and leaves `empty` in its place.
+    pub(super) fn take_inbox_if(
+        &self,
+        loop_index: u16,
+        empty: &mut Vec<Mail>,
+        is_wanted: impl FnOnce(&[Mail]) -> bool,
+    ) -> Option<Vec<Mail>> {
+        let mut inbox = lock(self.inbox(loop_index));
+        let inbox = inbox.as_mut()?;
+        is_wanted(inbox).then(|| mem::replace(inbox, mem::take(empty)))
+    }
+
+    pub(super) fn close_inbox(&self, loop_index: u16) -> Vec<Mail> {
+        lock(self.inbox(loop_index)).take().unwrap_or_default()
+    }
+
+    /// Whether all the loops have stopped.
+    #[cfg(feature = "testing")]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.inboxes.iter().all(Inbox::is_closed)
+    }
+
+    fn inbox(&self, loop_index: u16) -> &Mutex<Option<Vec<Mail>>> {
+        &self.inboxes[usize::from(loop_index)].0
+    }
+}
+
+impl Inbox {
+    fn is_closed(&self) -> bool {
+        lock(&self.0).is_none()
+    }
+}

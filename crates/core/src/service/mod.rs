@@ -1,0 +1,236 @@
+//! Running a connection's callbacks, in the order in which they are due.
+//!
+//! The connection decides what is due, and this module makes the calls. It is the only place that
+//! calls a handler, so no callback runs inside another. It keeps no state of its own.
+
+mod input;
+
+use std::any::Any;
+use std::io;
+
+use crate::api::Connection;
+use crate::callback::{Notice, Scope, TimerCallback};
+use crate::connection::{Answer, ConnectionMut, ConnectionState, Ending, Hold, Need, Outcome};
+use crate::directory::ConnId;
+use crate::error::CloseReason;
+use crate::panics::{self, Panic};
+use crate::reactor::Reactor;
+use crate::slab::Key;
+
+/// The loop's attention to one connection, between two callbacks of others.
+pub(crate) struct Visit<'a> {
+    reactor: &'a mut Reactor,
+    /// The loop's state.
+    state: &'a mut dyn Any,
+    slot: u32,
+}
+
+impl<'a> Visit<'a> {
+    #[inline(always)]
+    pub(crate) fn new(reactor: &'a mut Reactor, state: &'a mut dyn Any, slot: u32) -> Self {
+        Self { reactor, state, slot }
+    }
+
+    /// Gives the connection the service that it needs, if any.
+    #[inline]
+    pub(crate) fn service(&mut self) {
+        match self.reactor.table_mut().take_need(self.slot) {
+            Need::Nothing => {}
+            Need::Flush => self.connection_mut().flush(),
+            Need::Everything => self.service_fully(),
+        }
+    }
+
+    /// Does all that is due. If a step changes something for an earlier one, it schedules another service.
+    pub(crate) fn service_fully(&mut self) {
+        if self.connection().life().has_ended() {
+            return;
+        }
+        self.reactor.deliver_waiting_publications();
+        self.open_if_ready();
+        if self.connection().life().takes_callbacks() {
+            self.run_owed_callbacks();
+            self.write_answers();
+            self.connection_mut().flush();
+            self.report_sent();
+            if self.connection_mut().report_drain() {
+                self.notify(Notice::Drain);
+            }
+            self.decode_buffered();
+            self.report_eof();
+        }
+        if self.connection().is_linked() {
+            let (links, table) = self.reactor.links_mut();
+            links.advance(table, self.slot);
+        }
+        self.connection_mut().flush();
+        self.advance_close();
+        if self.connection().life().is_dead() {
+            return self.end();
+        }
+        let mut connection = self.connection_mut();
+        connection.advance_move();
+        connection.finish_service();
+    }
+
+    /// Runs one of the connection's timers.
+    pub(crate) fn run_timer(&mut self, key: Key, callback: Box<dyn TimerCallback>) {
+        if self.connection().life().is_dead() {
+            return self.reactor.toolbox_mut().discard("a timer", callback);
+        }
+        if let Some(Some(callback)) = self.call(|scope| callback.call(scope)) {
+            self.reactor.toolbox_mut().timers.put_back_for_connection(key, callback);
+        }
+    }
+
+    pub(crate) fn report_silence(&mut self, periods: u32) {
+        if self.connection().life().takes_callbacks() {
+            self.notify(Notice::Silence(periods));
+        }
+    }
+
+    #[inline]
+    fn open_if_ready(&mut self) {
+        if self.connection_mut().try_open() {
+            self.notify(Notice::Open);
+            self.report_dial(Ok(self.connection().id()));
+        }
+    }
+
+    fn report_dial(&mut self, result: Result<ConnId, &CloseReason>) {
+        if let Some(done) = self.reactor.dialer_mut().0.finish(self.slot) {
+            self.reactor.guard("a connect callback", |reactor| done(reactor, self.state, result));
+        }
+    }
+
+    fn run_owed_callbacks(&mut self) {
+        if self.connection_mut().report_moved() {
+            self.notify(Notice::Moved);
+        }
+        while self.connection().has_calls()
+            && let Some(call) = self.reactor.for_writing(self.slot).pop_call()
+        {
+            self.call(|scope| call.finish(scope));
+        }
+        if self.connection_mut().report_shutdown() {
+            self.notify(Notice::Shutdown);
+        }
+    }
+
+    /// Writes the late replies that have reached the front.
+    fn write_answers(&mut self) {
+        // A switch is answered at once, so without a bound, handlers that keep switching would hold the loop.
+        for _ in 0..self.connection().owed_reply_count() {
+            let Some(answer) = self.connection_mut().begin_answer() else {
+                break;
+            };
+            let result = self.write_answer(answer);
+            self.connection_mut().end_answer(result);
+        }
+        if self.connection().is_held_by(Hold::Replies) {
+            let is_pool_full = self.reactor.jobs_mut().is_pool_full();
+            self.connection_mut().ease_reply_hold(is_pool_full);
+        }
+    }
+
+    fn write_answer(&mut self, answer: Answer) -> Result<(), CloseReason> {
+        let outcome = match answer {
+            Answer::Nothing => Some(()),
+            Answer::Message(payload) => self.call(|mut scope| scope.connection.send(payload)),
+            Answer::Call(callback) => self.call(|scope| callback.finish(scope)),
+            Answer::Switch(exchange) => {
+                self.reactor.for_writing(self.slot).switch_handler(exchange)?;
+                self.notify(Notice::Open);
+                Some(())
+            }
+            Answer::Failed(reason) => return Err(reason),
+        };
+        outcome.ok_or(CloseReason::Panicked)
+    }
+
+    fn report_sent(&mut self) {
+        while let Some(callback) = self.connection_mut().pop_sent_callback() {
+            self.call(|scope| callback(scope, Ok(())));
+        }
+    }
+
+    fn advance_close(&mut self) {
+        if self.connection().closes_when_idle() {
+            self.reactor.for_writing(self.slot).close_if_idle();
+        }
+        while let Some(reason) = self.connection_mut().advance_close() {
+            self.notify(Notice::Farewell(&reason));
+            self.connection_mut().seal(Some(reason));
+        }
+    }
+
+    /// Tells the handler of a dead connection, and then has the connection taken apart.
+    fn end(&mut self) {
+        let Ending { outcome, reason } = self.reactor.end_connection(self.slot);
+        match outcome {
+            Outcome::Closed => {
+                self.report_unsent(&reason);
+                self.notify(Notice::Close(&reason));
+                // `on_close` may have asked for more.
+                self.report_unsent(&reason);
+            }
+            Outcome::Refused => {}
+            Outcome::ConnectFailed => {
+                self.notify(Notice::ConnectFailed(&reason));
+                self.report_dial(Err(&reason));
+            }
+        }
+        self.reactor.dismantle(self.slot);
+    }
+
+    /// Tells the `when_sent` callbacks that are left that their output was not sent.
+    fn report_unsent(&mut self, reason: &CloseReason) {
+        self.report_sent();
+        let kind = match reason {
+            CloseReason::Io(error) => error.kind(),
+            _ => io::ErrorKind::BrokenPipe,
+        };
+        for callback in self.connection_mut().take_unsent_callbacks() {
+            self.call(|scope| callback(scope, Err(io::Error::new(kind, reason.to_string()))));
+        }
+    }
+
+    fn notify(&mut self, notice: Notice<'_>) {
+        self.call(|scope| scope.session.notify(scope.connection, scope.state, notice));
+    }
+
+    /// Runs one callback. If that panics, the connection closes and this returns `None`.
+    #[inline]
+    fn call<T>(&mut self, run: impl FnOnce(Scope<'_>) -> T) -> Option<T> {
+        let mut session = self.reactor.table_mut().take_session(self.slot)?;
+        let connection = Connection::new(self.reactor, self.slot);
+        let scope = Scope { session: &mut *session, connection, state: self.state };
+        let result = panics::catch(|| run(scope));
+        let result = result.map_err(|panic| self.panicked(session.handler_name(), &panic));
+        self.reactor.table_mut().put_session_back(self.slot, session);
+        result.ok()
+    }
+
+    #[cold]
+    fn panicked(&mut self, handler: &str, panic: &Panic) {
+        let id = self.connection().id();
+        let toolbox = self.reactor.toolbox_mut();
+        toolbox.log_panic(&format_args!("the handler {handler} of connection {id}"), panic);
+        self.close(CloseReason::Panicked);
+    }
+
+    #[cold]
+    fn close(&mut self, reason: CloseReason) {
+        self.reactor.for_writing(self.slot).close(reason);
+    }
+
+    #[inline(always)]
+    fn connection(&self) -> &ConnectionState {
+        self.reactor.table().get(self.slot)
+    }
+
+    #[inline(always)]
+    fn connection_mut(&mut self) -> ConnectionMut<'_> {
+        self.reactor.table_mut().get_mut(self.slot)
+    }
+}

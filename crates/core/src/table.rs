@@ -1,0 +1,224 @@
+//! The connections of one loop, each in a numbered slot. Every part reaches a connection through here.
+
+use std::mem;
+use std::sync::Arc;
+
+use spheromak_driver::{Driver, Stream};
+
+use crate::callback::Session;
+use crate::connection::{
+    Agenda, ConnectionMut, ConnectionState, Ending, Need, Spares, sweep_period,
+};
+use crate::directory::ConnId;
+use crate::error::CloseReason;
+use crate::group::Group;
+use crate::phase::Phase;
+use crate::timers::{Due, Routine};
+use crate::toolbox::Toolbox;
+
+pub(crate) struct Table {
+    slots: Vec<ConnectionState>,
+    free_slots: Vec<u32>,
+    toolbox: Toolbox,
+    spares: Spares,
+    agenda: Agenda,
+    group: Arc<Group>,
+}
+
+/// Reaching connections.
+impl Table {
+    pub(crate) fn new(driver: Box<dyn Driver>, group: Arc<Group>, loop_index: u16) -> Self {
+        let counters = group.port(loop_index).counters().clone();
+        let (directory, limits) = (group.directory().clone(), group.settings().limits);
+        Self {
+            slots: Vec::new(),
+            free_slots: Vec::new(),
+            toolbox: Toolbox::new(driver, counters, directory, limits, loop_index, group.origin()),
+            spares: Spares::default(),
+            agenda: Agenda::default(),
+            group,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn toolbox(&self) -> &Toolbox {
+        &self.toolbox
+    }
+
+    #[inline]
+    pub(crate) fn toolbox_mut(&mut self) -> &mut Toolbox {
+        &mut self.toolbox
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.slots.len() - self.free_slots.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The slot of a connection that is on this loop and has not ended.
+    #[inline]
+    pub(crate) fn find(&self, id: ConnId) -> Option<u32> {
+        let slot = self.toolbox.directory().get(id)?.slot();
+        let found = self.slots.get(slot as usize)?;
+        (found.id() == id).then_some(slot)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, slot: u32) -> &ConnectionState {
+        &self.slots[slot as usize]
+    }
+
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self, slot: u32) -> ConnectionMut<'_> {
+        let state = &mut self.slots[slot as usize];
+        ConnectionMut::new(state, slot, &mut self.toolbox, &mut self.spares, &mut self.agenda)
+    }
+
+    /// Takes a connection's handler out, for one of its callbacks.
+    #[inline]
+    pub(crate) fn take_session(&mut self, slot: u32) -> Option<Box<dyn Session>> {
+        let state = &mut self.slots[slot as usize];
+        let session = state.take_session()?;
+        self.toolbox.note_running(state.id(), session.handler_name());
+        Some(session)
+    }
+
+    #[inline]
+    pub(crate) fn put_session_back(&mut self, slot: u32, session: Box<dyn Session>) {
+        self.slots[slot as usize].put_session_back(session);
+        self.toolbox.counters().set_running(ConnId::NOBODY);
+    }
+
+    /// The earliest timer that is due at `now`.
+    pub(crate) fn pop_timer(&mut self, now: u64) -> Option<Due> {
+        self.toolbox.timers.pop_due(now, |slot| self.slots[slot as usize].is_held())
+    }
+}
+
+/// Coming and going.
+impl Table {
+    /// Adds a client that its acceptor has counted. It has no socket yet.
+    pub(crate) fn add_accepted(&mut self, session: Box<dyn Session>) -> u32 {
+        self.add_new(session, true)
+    }
+
+    /// Adds and counts a connection that this side is about to open.
+    pub(crate) fn add_dialled(&mut self, session: Box<dyn Session>) -> u32 {
+        self.group.add_load(self.toolbox.loop_index());
+        self.add_new(session, false)
+    }
+
+    fn add_new(&mut self, session: Box<dyn Session>, is_accepted: bool) -> u32 {
+        let slot = self.take_free_slot();
+        let id = self.toolbox.directory().open(self.toolbox.loop_index(), slot);
+        self.slots[slot as usize] = ConnectionState::new(id, session, is_accepted);
+        self.welcome(slot);
+        slot
+    }
+
+    /// Adds a connection that has come from another loop.
+    pub(crate) fn add_moved(&mut self, state: ConnectionState, stream: Stream) -> u32 {
+        let slot = self.take_free_slot();
+        if let Some(entry) = self.toolbox.directory().get(state.id()) {
+            entry.arrive_at(slot);
+        }
+        self.slots[slot as usize] = state;
+        self.get_mut(slot).arrive(stream);
+        self.welcome(slot);
+        slot
+    }
+
+    fn take_free_slot(&mut self) -> u32 {
+        self.free_slots.pop().unwrap_or_else(|| {
+            self.slots.push(ConnectionState::vacant());
+            self.slots.len() as u32 - 1
+        })
+    }
+
+    fn welcome(&mut self, slot: u32) {
+        if self.toolbox.phase() > Phase::Running {
+            self.get_mut(slot).announce_shutdown();
+        }
+        self.plan_idle_sweep();
+    }
+
+    /// Ends a dead connection, and takes it off the server's counts. It keeps its slot for now.
+    pub(crate) fn end(&mut self, slot: u32) -> Ending {
+        let ending = self.get_mut(slot).end();
+        if self.get(slot).is_accepted() {
+            self.group.remove_client(self.toolbox.loop_index());
+        } else {
+            self.group.remove_load(self.toolbox.loop_index());
+        }
+        ending
+    }
+
+    /// Frees a slot. The driver must have no socket for it.
+    pub(crate) fn remove(&mut self, slot: u32) -> ConnectionState {
+        debug_assert!(!self.get(slot).life().has_socket(), "the driver still uses slot {slot}");
+        self.get_mut(slot).uncount();
+        self.free_slots.push(slot);
+        mem::replace(&mut self.slots[slot as usize], ConnectionState::vacant())
+    }
+}
+
+/// Scheduling, and what is done to all connections.
+impl Table {
+    #[inline]
+    pub(crate) fn agenda(&mut self) -> &mut Agenda {
+        &mut self.agenda
+    }
+
+    #[inline]
+    pub(crate) fn has_scheduled(&self) -> bool {
+        !self.agenda.is_empty()
+    }
+
+    /// Returns the service that a connection needs, which it is about to get.
+    #[inline]
+    pub(crate) fn take_need(&mut self, slot: u32) -> Need {
+        self.slots[slot as usize].take_need()
+    }
+
+    pub(crate) fn sweep_idle(&mut self) {
+        self.for_each(|connection| connection.sweep_idle());
+        if !self.is_empty() {
+            self.plan_idle_sweep();
+        }
+    }
+
+    fn plan_idle_sweep(&mut self) {
+        if let Some(timeout) = self.toolbox.limits().idle_timeout {
+            self.toolbox.plan_routine(Routine::SweepIdle, sweep_period(timeout));
+        }
+    }
+
+    pub(crate) fn sweep_stalled(&mut self) {
+        self.for_each(|connection| connection.sweep_stalled());
+    }
+
+    pub(crate) fn announce_shutdown(&mut self) {
+        self.for_each(|connection| connection.announce_shutdown());
+    }
+
+    pub(crate) fn kill_all(&mut self) {
+        self.for_each(|connection| connection.kill(CloseReason::Shutdown));
+    }
+
+    /// Frees the spare buffers, and what the timers no longer need.
+    pub(crate) fn shrink(&mut self) {
+        self.spares = Spares::default();
+        self.toolbox.timers.shrink();
+    }
+
+    /// Visits the free slots too, which act like connections that have ended.
+    fn for_each(&mut self, mut act: impl FnMut(&mut ConnectionMut<'_>)) {
+        for slot in 0..self.slots.len() as u32 {
+            act(&mut self.get_mut(slot));
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The library's own timed work.
+
+/// Work that a part has asked for. When its time comes, the reactor hands it back to that part.
+#[derive(Clone, Copy)]
+pub(crate) enum Chore {
+    Routine(Routine),
+    /// See whether the link of the connection in this slot has moved any bytes.
+    LookAtLink(u32),
+    /// The pause with this number, between two attempts of a reconnecting client, is over.
+    Redial(u64),
+    /// Try the listener with this id again, after it has failed.
+    ResumeAccepting(u64),
+    /// Serve the watch with this id, whether or not its descriptor is ready.
+    ServeWatch(u64),
+    /// The drain has had its time.
+    EndDrain,
+}
+
+/// A chore for the whole loop, which is planned at most once at a time.
+#[derive(Clone, Copy)]
+pub(crate) enum Routine {
+    SweepIdle,
+    SweepStalled,
+    RecheckPublishers,
+    Tidy,
+}
+
+/// The routines that are planned.
+#[derive(Default)]
+pub(super) struct Planned(u8);
+
+impl Planned {
+    #[inline]
+    pub(super) fn contains(&self, routine: Routine) -> bool {
+        self.0 & 1 << routine as u8 != 0
+    }
+
+    pub(super) fn insert(&mut self, routine: Routine) {
+        self.0 |= 1 << routine as u8;
+    }
+
+    pub(super) fn remove(&mut self, routine: Routine) {
+        self.0 &= !(1 << routine as u8);
+    }
+}

@@ -1,0 +1,189 @@
+//! What a loop hands to its parts for their work.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use spheromak_driver::Driver;
+
+use crate::clock::nanos;
+use crate::counters::Counters;
+use crate::directory::{ConnId, Directory};
+use crate::panics::{self, Panic};
+use crate::phase::Phase;
+use crate::settings::Limits;
+use crate::slab::Key;
+use crate::timers::{Chore, Routine, Timers};
+
+/// A loop logs at most this many lines in each window, since peers can cause them.
+const LOG_LINES: u32 = 10;
+const LOG_WINDOW: Duration = Duration::from_secs(10);
+
+/// A loop's driver, timers, counters, limits, clock and log. It holds no connection and runs no handler.
+pub(crate) struct Toolbox {
+    pub(crate) driver: Box<dyn Driver>,
+    pub(crate) timers: Timers,
+    counters: Arc<Counters>,
+    directory: Arc<Directory>,
+    limits: Limits,
+    loop_index: u16,
+    /// The server's phase, as far as this loop has acted on it.
+    phase: Phase,
+    /// The time at which the clock read zero.
+    origin: Instant,
+    last_source_id: u64,
+    last_serial: u32,
+    /// The type of the handler that ran last.
+    last_handler: &'static str,
+    log_window_ends_at: u64,
+    lines_in_log_window: u32,
+}
+
+impl Toolbox {
+    pub(crate) fn new(
+        driver: Box<dyn Driver>,
+        counters: Arc<Counters>,
+        directory: Arc<Directory>,
+        limits: Limits,
+        loop_index: u16,
+        origin: Instant,
+    ) -> Self {
+        // Each loop counts from another start, since what is numbered can move between loops.
+        let first_serial = u32::from(loop_index).reverse_bits();
+        Self {
+            driver,
+            timers: Timers::new(first_serial),
+            counters,
+            directory,
+            limits,
+            loop_index,
+            phase: Phase::Running,
+            origin,
+            last_source_id: 0,
+            last_serial: first_serial,
+            last_handler: "",
+            log_window_ends_at: 0,
+            lines_in_log_window: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    #[inline]
+    pub(crate) fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    #[inline]
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    #[inline]
+    pub(crate) fn loop_index(&self) -> u16 {
+        self.loop_index
+    }
+
+    #[inline]
+    pub(crate) fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    pub(crate) fn advance_phase(&mut self, phase: Phase) {
+        self.phase = self.phase.max(phase);
+    }
+
+    /// The time now, in nanoseconds since the server was made.
+    #[inline]
+    pub(crate) fn clock(&self) -> u64 {
+        self.clock_at(self.driver.now())
+    }
+
+    #[inline]
+    pub(crate) fn clock_at(&self, time: Instant) -> u64 {
+        nanos(time.saturating_duration_since(self.origin))
+    }
+
+    /// The reverse of [`clock_at`](Self::clock_at). `None` if that is too far ahead for an `Instant`.
+    pub(crate) fn instant_at(&self, clock: u64) -> Option<Instant> {
+        self.origin.checked_add(Duration::from_nanos(clock))
+    }
+
+    #[inline]
+    pub(crate) fn deadline_in(&self, delay: Duration) -> u64 {
+        self.clock().saturating_add(nanos(delay))
+    }
+
+    /// Has the reactor do `chore` after `delay`.
+    pub(crate) fn plan(&mut self, chore: Chore, delay: Duration) -> Key {
+        self.timers.add_chore(self.deadline_in(delay), chore)
+    }
+
+    /// Has the reactor do `routine` after `delay`, unless it is planned already.
+    #[inline]
+    pub(crate) fn plan_routine(&mut self, routine: Routine, delay: Duration) {
+        if !self.timers.is_planned(routine) {
+            self.plan(Chore::Routine(routine), delay);
+        }
+    }
+
+    /// A new id by which the driver is to know a listener or a watched descriptor.
+    pub(crate) fn next_source_id(&mut self) -> u64 {
+        self.last_source_id += 1;
+        self.last_source_id
+    }
+
+    /// A number for a place or a mark in a connection's output, which no recent one has had.
+    pub(crate) fn next_serial(&mut self) -> u32 {
+        self.last_serial = self.last_serial.wrapping_add(1);
+        self.last_serial
+    }
+
+    /// Tells the watchdog whose callback is about to run, so that it can name one that blocks.
+    #[inline]
+    pub(crate) fn note_running(&mut self, id: ConnId, handler: &'static str) {
+        if !std::ptr::eq(self.last_handler, handler) {
+            self.last_handler = handler;
+            self.counters.set_handler(handler);
+        }
+        self.counters.set_running(id);
+    }
+
+    /// Runs user code that is given no context. If that panics, this logs so and returns `None`.
+    #[inline]
+    pub(crate) fn guard<T>(&mut self, what: &str, run: impl FnOnce() -> T) -> Option<T> {
+        panics::catch(run).map_err(|panic| self.log_panic(&what, &panic)).ok()
+    }
+
+    /// Drops a value that holds some of the user's, whose destructors may panic.
+    pub(crate) fn discard<T>(&mut self, what: &str, value: T) {
+        if let Err(panic) = panics::catch(move || drop(value)) {
+            self.log_panic(&format_args!("dropping {what}"), &panic);
+        }
+    }
+
+    #[cold]
+    pub(crate) fn log_panic(&mut self, what: &dyn fmt::Display, panic: &Panic) {
+        self.log(log::Level::Error, format_args!("{what} panicked: {panic}"));
+    }
+
+    /// Logs a line, unless this loop has logged too many lately.
+    pub(crate) fn log(&mut self, level: log::Level, line: fmt::Arguments<'_>) {
+        if !log::log_enabled!(level) {
+            return;
+        }
+        if self.clock() >= self.log_window_ends_at {
+            self.log_window_ends_at = self.deadline_in(LOG_WINDOW);
+            self.lines_in_log_window = 0;
+        }
+        self.lines_in_log_window = self.lines_in_log_window.saturating_add(1);
+        match self.lines_in_log_window {
+            ..LOG_LINES => log::log!(level, "{line}"),
+            LOG_LINES => log::log!(level, "{line} (more such lines are dropped for some seconds)"),
+            _ => {}
+        }
+    }
+}

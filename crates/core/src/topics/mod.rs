@@ -1,0 +1,315 @@
+//! Topics on one loop: who subscribes, and what the loop has published.
+//!
+//! What a loop publishes collects in an *open batch*. When the batch is *sealed*, the loop's own
+//! subscribers get it at once, and the other loops get it by mail. That happens at the end of the turn,
+//! or sooner if something else must not overtake it. So a burst is framed once for each encoder, and
+//! yet it is as if each message had been delivered when it was published.
+
+mod audience;
+mod delivery;
+mod publications;
+mod roster;
+mod throttle;
+
+use std::sync::Arc;
+use std::{io, mem};
+
+use bytes::Bytes;
+
+pub(crate) use audience::Audience;
+pub(crate) use publications::{Publications, Reach};
+pub(crate) use throttle::UNREAD_BYTES;
+
+use crate::callback::TopicObserver;
+use crate::connection::Hold;
+use crate::error::SendError;
+use crate::group::Group;
+use crate::table::Table;
+use roster::{Name, Roster};
+use throttle::Throttle;
+
+/// A loop's own callbacks cannot be paused, so they are refused, but only at this much unread.
+const UNREAD_LIMIT_BYTES: usize = 8 * UNREAD_BYTES;
+
+/// What happens to a subscriber that falls too far behind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Lag {
+    /// At the [backlog limit](crate::Limits::backlog_bytes) it is closed with
+    /// [`CloseReason::Overflow`](crate::CloseReason::Overflow), so it never misses a message in silence.
+    #[default]
+    Disconnect,
+    /// While it is full, only the newest messages are kept for it. For state that each update replaces.
+    DropOldest {
+        /// How much to keep. The newest burst is kept whatever its size.
+        keep_bytes: usize,
+    },
+}
+
+/// A connection's subscriptions while it is on no loop. They still count in the [`Audience`].
+pub(crate) struct DetachedSubscriptions(Vec<(Name, Lag)>);
+
+impl DetachedSubscriptions {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// The server's observer, and the batches that it has yet to see.
+pub(crate) struct Observation {
+    pub(crate) observer: Box<dyn TopicObserver>,
+    pub(crate) changed_topics: Vec<Bytes>,
+    pub(crate) batches: Vec<Arc<Publications>>,
+}
+
+pub(crate) struct Topics {
+    roster: Roster,
+    open: Publications,
+    /// The batches that this loop's subscribers have had, and that are yet to be mailed.
+    sealed: Vec<Arc<Publications>>,
+    /// The weight of what has been published here and has not reached the inboxes.
+    unsent_bytes: usize,
+    throttle: Throttle,
+    /// The server's observer, if it is on this loop. It is taken out while it runs.
+    observer: Option<Box<dyn TopicObserver>>,
+    /// What the observer has yet to see. It is `None` on a loop that has no observer.
+    unobserved: Option<Vec<Arc<Publications>>>,
+    audience: Arc<Audience>,
+    group: Arc<Group>,
+    loop_index: u16,
+}
+
+/// Subscribing.
+impl Topics {
+    pub(crate) fn new(group: Arc<Group>, audience: Arc<Audience>, loop_index: u16) -> Self {
+        Self {
+            roster: Roster::default(),
+            open: Publications::new(Some(loop_index)),
+            sealed: Vec::new(),
+            unsent_bytes: 0,
+            throttle: Throttle::default(),
+            observer: None,
+            unobserved: None,
+            audience,
+            group,
+            loop_index,
+        }
+    }
+
+    /// Returns whether the topic is new to the connection.
+    pub(crate) fn subscribe(
+        &mut self,
+        table: &mut Table,
+        slot: u32,
+        topic: &[u8],
+        lag: Lag,
+    ) -> bool {
+        self.seal(table);
+        if !table.get(slot).life().takes_output() {
+            return false;
+        }
+        let new_name = self.roster.add(slot, topic, lag);
+        new_name.inspect(|name| self.audience.add(name.bytes())).is_some()
+    }
+
+    /// Returns whether the connection was subscribed.
+    pub(crate) fn unsubscribe(&mut self, table: &mut Table, slot: u32, topic: &[u8]) -> bool {
+        self.seal(table);
+        let name = self.roster.remove_name(slot, topic);
+        name.inspect(|name| self.stop_delivering(slot, name)).is_some()
+    }
+
+    /// The connection's topics, in byte order.
+    pub(crate) fn subscriptions(&self, slot: u32) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.roster.names(slot).map(|name| &name.bytes()[..])
+    }
+
+    /// A connection has ended, so it gets and counts no more. Its `on_close` can still list its topics.
+    pub(crate) fn connection_ended(&mut self, slot: u32) {
+        for name in Vec::from_iter(self.roster.names(slot).cloned()) {
+            self.stop_delivering(slot, &name);
+        }
+    }
+
+    /// Does nothing the second time, so a subscriber is counted out once.
+    fn stop_delivering(&mut self, slot: u32, name: &Name) {
+        if self.roster.remove_subscriber(slot, name).is_some() {
+            self.audience.remove(name.bytes());
+        }
+    }
+
+    /// Takes out all that is kept for a connection that closes or moves.
+    pub(crate) fn detach(&mut self, slot: u32) -> DetachedSubscriptions {
+        let mut subscriptions = Vec::new();
+        for name in self.roster.remove_names(slot) {
+            if let Some(lag) = self.roster.remove_subscriber(slot, &name) {
+                subscriptions.push((name, lag));
+            }
+        }
+        DetachedSubscriptions(subscriptions)
+    }
+
+    /// Takes in the subscriptions of a connection that has moved here.
+    pub(crate) fn attach(&mut self, table: &mut Table, slot: u32, detached: DetachedSubscriptions) {
+        for (name, lag) in detached.0 {
+            self.roster.add(slot, name.bytes(), lag);
+        }
+        if table.get(slot).is_held_by(Hold::Publishing) {
+            self.throttle.hold(table, slot);
+        }
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.roster.shrink();
+        self.audience.shrink();
+    }
+}
+
+/// Publishing.
+impl Topics {
+    /// Publishes for a connection, and pauses its input if the loops are behind.
+    #[inline]
+    pub(crate) fn publish_from(
+        &mut self,
+        table: &mut Table,
+        slot: u32,
+        reach: Reach,
+        (topic, payload): (&[u8], &[u8]),
+    ) {
+        self.add(reach, topic, payload);
+        if self.backlog_bytes() > UNREAD_BYTES && !table.get(slot).is_held_by(Hold::Publishing) {
+            self.throttle.hold(table, slot);
+        }
+    }
+
+    /// Publishes for the loop itself, unless the loops are far behind.
+    pub(crate) fn publish(
+        &mut self,
+        reach: Reach,
+        topic: &[u8],
+        payload: &[u8],
+    ) -> Result<(), SendError> {
+        if self.backlog_bytes() > UNREAD_LIMIT_BYTES {
+            return Err(SendError::Full);
+        }
+        self.add(reach, topic, payload);
+        Ok(())
+    }
+
+    fn add(&mut self, reach: Reach, topic: &[u8], payload: &[u8]) {
+        let before = self.open.weight();
+        self.open.push(reach, topic, payload);
+        self.unsent_bytes += self.open.weight() - before;
+    }
+
+    /// How much the slowest loop will have to read.
+    fn backlog_bytes(&self) -> usize {
+        self.unsent_bytes + self.group.most_unread_bytes()
+    }
+
+    /// Call this before anything is written to a connection, or its output changes. If it subscribes,
+    /// it first gets what this loop has published so far.
+    #[inline(always)]
+    pub(crate) fn catch_up(&mut self, table: &mut Table, slot: u32) {
+        if !self.open.is_empty() && self.roster.has_topics(slot) {
+            self.seal(table);
+        }
+    }
+
+    /// Delivers the open batch to this loop's subscribers, and starts a new one.
+    fn seal(&mut self, table: &mut Table) {
+        if !self.open.is_empty() {
+            let batch = mem::replace(&mut self.open, Publications::new(Some(self.loop_index)));
+            let batch = Arc::new(batch);
+            self.deliver(table, &batch);
+            self.sealed.push(batch);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_unsent(&self) -> bool {
+        self.unsent_bytes > 0
+    }
+
+    /// All that has been published here so far, to be mailed to the loops.
+    pub(crate) fn take_batches(
+        &mut self,
+        table: &mut Table,
+    ) -> impl Iterator<Item = Arc<Publications>> {
+        self.seal(table);
+        self.sealed.drain(..)
+    }
+
+    /// The batches that were taken have reached the inboxes, where they count as unread.
+    pub(crate) fn note_sent(&mut self) {
+        debug_assert!(self.open.is_empty() && self.sealed.is_empty());
+        self.unsent_bytes = 0;
+    }
+
+    /// Lets paused publishers go on if the loops have caught up, or else plans to look again.
+    #[inline]
+    pub(crate) fn release_publishers(&mut self, table: &mut Table) {
+        if !self.throttle.is_empty() {
+            self.throttle.release_or_wait(table, self.group.most_unread_bytes());
+        }
+    }
+}
+
+/// Delivering and observing.
+impl Topics {
+    /// Delivers a batch from the inbox.
+    ///
+    /// A loop mails its batches to itself too. Those are only for the `newcomers`: the connections that
+    /// have arrived ahead of the batch in the inbox, and so were on no loop when it was sealed.
+    pub(crate) fn receive(
+        &mut self,
+        table: &mut Table,
+        batch: &Arc<Publications>,
+        newcomers: &[u32],
+    ) {
+        if batch.origin() == Some(self.loop_index) {
+            newcomers.iter().for_each(|&slot| self.deliver_to(table, slot, batch));
+        } else {
+            self.deliver(table, batch);
+        }
+    }
+
+    /// Delivers a batch to one subscriber, who has missed it by moving.
+    pub(crate) fn deliver_to(&self, table: &mut Table, slot: u32, batch: &Publications) {
+        delivery::deliver(table, &self.roster, batch, Some(slot));
+    }
+
+    fn deliver(&mut self, table: &mut Table, batch: &Arc<Publications>) {
+        delivery::deliver(table, &self.roster, batch, None);
+        if let Some(unobserved) = &mut self.unobserved
+            && batch.observable().next().is_some()
+        {
+            unobserved.push(batch.clone());
+        }
+    }
+
+    pub(crate) fn set_observer(&mut self, observer: Box<dyn TopicObserver>) -> io::Result<()> {
+        if !self.audience.observe_from(self.loop_index) {
+            return Err(io::Error::other("a server has one backplane or topic observer at most"));
+        }
+        (self.observer, self.unobserved) = (Some(observer), Some(Vec::new()));
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn has_unobserved(&self) -> bool {
+        self.unobserved.as_ref().is_some_and(|batches| !batches.is_empty())
+    }
+
+    /// The observer with what it has yet to see. [Put it back](Self::put_observer_back) afterwards.
+    #[inline]
+    pub(crate) fn take_observation(&mut self) -> Option<Observation> {
+        let observer = self.observer.take()?;
+        let batches = self.unobserved.as_mut().map(mem::take).unwrap_or_default();
+        Some(Observation { observer, changed_topics: self.audience.take_changes(), batches })
+    }
+
+    pub(crate) fn put_observer_back(&mut self, observer: Box<dyn TopicObserver>) {
+        self.observer = Some(observer);
+    }
+}

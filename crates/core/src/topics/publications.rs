@@ -1,0 +1,112 @@
+//! A batch of published messages.
+
+use std::mem;
+use std::ops::Range;
+
+use crate::codec::{Encoder, Message};
+use crate::error::Result;
+
+/// What a message counts for beside its payload, and the room that is reserved for its framing.
+const MESSAGE_BYTES: usize = 32;
+/// A run is cut here, so that dropping the oldest drops little more than it must.
+const RUN_BYTES: usize = 64 * 1024;
+
+/// Who is to get a message.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// The subscribers, and the observer, who may pass it on to other nodes.
+    Everywhere,
+    /// Only this node's subscribers.
+    ThisNode,
+}
+
+/// Messages in the order of their publication.
+pub(crate) struct Publications {
+    /// The loop that has published them, or `None` for another thread.
+    origin: Option<u16>,
+    /// Each run's topic, then its payloads.
+    data: Vec<u8>,
+    /// Where each payload ends in `data`.
+    ends: Vec<usize>,
+    runs: Vec<Run>,
+}
+
+/// Messages in a row on one topic. They are framed together, and queued as one piece.
+pub(super) struct Run {
+    /// Its range in `data`.
+    topic: Range<usize>,
+    /// Their range in `ends`.
+    messages: Range<usize>,
+    reach: Reach,
+}
+
+impl Publications {
+    pub(crate) fn new(origin: Option<u16>) -> Self {
+        Self { origin, data: Vec::new(), ends: Vec::new(), runs: Vec::new() }
+    }
+
+    pub(super) fn origin(&self) -> Option<u16> {
+        self.origin
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    /// What they count for while a loop has yet to read them.
+    #[inline]
+    pub(crate) fn weight(&self) -> usize {
+        self.data.len() + self.ends.len() * MESSAGE_BYTES
+    }
+
+    pub(crate) fn push(&mut self, reach: Reach, topic: &[u8], payload: &[u8]) {
+        let (start, count) = (self.data.len(), self.ends.len());
+        match self.runs.last_mut() {
+            Some(run)
+                if self.data[run.topic.clone()] == *topic
+                    && run.reach == reach
+                    && start - run.topic.end < RUN_BYTES =>
+            {
+                run.messages.end += 1
+            }
+            _ => {
+                self.data.extend_from_slice(topic);
+                let topic = start..self.data.len();
+                self.runs.push(Run { topic, messages: count..count + 1, reach });
+            }
+        }
+        self.data.extend_from_slice(payload);
+        self.ends.push(self.data.len());
+    }
+
+    /// The messages that the observer is to see.
+    pub(crate) fn observable(&self) -> impl Iterator<Item = Message<'_>> {
+        let runs = self.runs.iter().filter(|run| run.reach == Reach::Everywhere);
+        runs.flat_map(|run| self.messages(run))
+    }
+
+    pub(super) fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+
+    pub(super) fn topic(&self, run: &Run) -> &[u8] {
+        &self.data[run.topic.clone()]
+    }
+
+    /// The run's messages, framed by `encoder`.
+    pub(super) fn frame(&self, run: &Run, encoder: Encoder) -> Result<Vec<u8>> {
+        let payload_bytes = self.ends[run.messages.end - 1] - run.topic.end;
+        let mut framed = Vec::with_capacity(payload_bytes + run.messages.len() * MESSAGE_BYTES);
+        self.messages(run).try_for_each(|message| encoder(message, &mut framed))?;
+        Ok(framed)
+    }
+
+    fn messages(&self, run: &Run) -> impl Iterator<Item = Message<'_>> {
+        let (topic, mut start) = (self.topic(run), run.topic.end);
+        let ends = self.ends[run.messages.clone()].iter();
+        ends.map(move |&end| {
+            Message::published(topic, &self.data[mem::replace(&mut start, end)..end])
+        })
+    }
+}
