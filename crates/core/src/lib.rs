@@ -44,7 +44,6 @@ mod server;
 mod service;
 mod settings;
 mod shared;
-mod slab;
 mod stats;
 mod strand;
 mod table;

@@ -12,8 +12,7 @@ use crate::directory::{ConnId, Directory};
 use crate::panics::{self, Panic};
 use crate::phase::Phase;
 use crate::settings::Limits;
-use crate::slab::Key;
-use crate::timers::{Chore, Routine, Timers};
+use crate::timers::{Chore, Key, Routine, Timers};
 
 /// A loop logs at most this many lines in each window, since peers can cause them.
 const LOG_LINES: u32 = 10;

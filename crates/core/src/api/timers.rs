@@ -8,8 +8,7 @@ use crate::callback::{self, Scope, TimerCallback};
 use crate::directory::ConnId;
 use crate::handler::Handler;
 use crate::reactor::Reactor;
-use crate::slab::Key;
-use crate::timers::Rhythm;
+use crate::timers::{Key, Rhythm};
 
 /// Names a timer, for [`Reactor::cancel`] and [`Reactor::reset`] on the loop that has it.
 /// A connection's timers keep their ids when it moves.

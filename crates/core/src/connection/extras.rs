@@ -11,7 +11,7 @@ use super::replies::Replies;
 use super::timeouts::Deadline;
 use crate::buffer_pool::BufferPool;
 use crate::error::CloseReason;
-use crate::slab::Key;
+use crate::timers::Key;
 
 const SPARE_EXTRAS: usize = 256;
 

@@ -10,9 +10,8 @@ use super::Links;
 use crate::clock::nanos;
 use crate::connection::Hold;
 use crate::error::CloseReason;
-use crate::slab::Key;
 use crate::table::Table;
-use crate::timers::Chore;
+use crate::timers::{Chore, Key};
 
 /// So many looks make one half-closed timeout.
 const LOOKS: u32 = 8;

@@ -15,7 +15,7 @@ use crate::directory::ConnId;
 use crate::error::CloseReason;
 use crate::panics::{self, Panic};
 use crate::reactor::Reactor;
-use crate::slab::Key;
+use crate::timers::Key;
 
 /// The loop's attention to one connection, between two callbacks of others.
 pub(crate) struct Visit<'a> {

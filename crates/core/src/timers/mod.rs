@@ -8,16 +8,16 @@ mod silences;
 mod stamps;
 mod timer_queue;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub(crate) use chore::{Chore, Routine};
 pub(crate) use of_connections::DetachedTimers;
+pub(crate) use timer_queue::Key;
 
 use crate::callback::{LoopOnce, LoopRepeated, TimerCallback};
 use crate::clock::{nanos, next_beat};
-use crate::slab::Key;
 use chore::Planned;
+use of_connections::{Chains, ConnectionTimer};
 use silences::Silences;
 use stamps::Stamps;
 use timer_queue::TimerQueue;
@@ -44,14 +44,6 @@ pub(crate) enum Rhythm {
     WriteIdle,
 }
 
-struct ConnectionTimer {
-    slot: u32,
-    rhythm: Rhythm,
-    period_ns: u64,
-    /// Taken out while it runs. The connection's own deadline has none.
-    callback: Option<Box<dyn TimerCallback>>,
-}
-
 /// What to do because a timer's time has come.
 pub(crate) enum Due {
     Once(LoopOnce),
@@ -76,9 +68,7 @@ pub(crate) enum Due {
 
 pub(crate) struct Timers {
     queue: TimerQueue<Timer>,
-    /// For each connection's slot and each of its timers' generations, the index in the queue.
-    /// A timer keeps its generation when the connection moves, so an old key still finds it.
-    of_connections: BTreeMap<(u32, u32), u32>,
+    chains: Chains,
     last_generation: u32,
     planned: Planned,
     reads: Stamps,
@@ -90,7 +80,7 @@ impl Timers {
     pub(crate) fn new(first_generation: u32) -> Self {
         Self {
             queue: TimerQueue::new(),
-            of_connections: BTreeMap::new(),
+            chains: Chains::default(),
             last_generation: first_generation,
             planned: Planned::default(),
             reads: Stamps::default(),
@@ -160,8 +150,9 @@ impl Timers {
                 }
                 Due::Chore(chore)
             }
-            Some((_, Timer::Connection(ConnectionTimer { slot, callback, .. }))) => {
-                self.of_connections.remove(&(slot, key.generation));
+            Some((_, Timer::Connection(timer))) => {
+                self.chains.remove(&mut self.queue, key, &timer);
+                let ConnectionTimer { slot, callback, .. } = timer;
                 match callback {
                     Some(callback) => Due::Connection { slot, key, callback },
                     None => Due::Deadline(slot),
@@ -172,6 +163,7 @@ impl Timers {
     }
 
     pub(crate) fn shrink(&mut self) {
+        self.chains.shrink();
         self.reads.shrink();
         self.writes.shrink();
         self.silences.shrink();

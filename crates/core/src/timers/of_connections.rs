@@ -1,13 +1,121 @@
 //! The timers that belong to a connection, and so move and end with it.
 
-use std::collections::btree_map::Entry;
+use std::collections::BTreeMap;
+use std::num::NonZero;
 use std::time::Duration;
 
 use super::silences::SilenceWatch;
-use super::{ConnectionTimer, Rhythm, Timer, Timers};
+use super::timer_queue::{Key, TimerQueue};
+use super::{Rhythm, Timer, Timers};
+use crate::by_slot::BySlot;
 use crate::callback::TimerCallback;
 use crate::clock::nanos;
-use crate::slab::Key;
+
+pub(super) struct ConnectionTimer {
+    pub(super) slot: u32,
+    pub(super) rhythm: Rhythm,
+    pub(super) period_ns: u64,
+    /// Taken out while it runs. The connection's own deadline has none.
+    pub(super) callback: Option<Box<dyn TimerCallback>>,
+    /// Its neighbours in the chain of its connection's timers.
+    previous: Option<Link>,
+    next: Option<Link>,
+}
+
+impl ConnectionTimer {
+    fn new(
+        slot: u32,
+        rhythm: Rhythm,
+        period_ns: u64,
+        callback: Option<Box<dyn TimerCallback>>,
+    ) -> Self {
+        Self { slot, rhythm, period_ns, callback, previous: None, next: None }
+    }
+}
+
+/// A timer's index in the queue. It is stored plus one, so that `None` takes no room.
+#[derive(Clone, Copy)]
+struct Link(NonZero<u32>);
+
+impl Link {
+    fn to(key: Key) -> Self {
+        Self(NonZero::<u32>::MIN.saturating_add(key.index))
+    }
+
+    fn key(self, queue: &TimerQueue<Timer>) -> Key {
+        queue.key_at(self.0.get() - 1)
+    }
+
+    fn timer(self, queue: &mut TimerQueue<Timer>) -> &mut ConnectionTimer {
+        match queue.get_mut(self.key(queue)) {
+            Some(Timer::Connection(timer)) => timer,
+            _ => unreachable!("a chain holds only connections' timers"),
+        }
+    }
+}
+
+/// Finds the timers of a connection. They form a chain inside the queue, so they need no list of their own.
+#[derive(Default)]
+pub(super) struct Chains {
+    first: BySlot<Link>,
+    /// The timers that have come from another loop, by slot and generation. Such a timer has kept its
+    /// generation and has got a new index, so the key that its user holds finds it only through here.
+    moved: BTreeMap<(u32, u32), Link>,
+}
+
+impl Chains {
+    fn insert(&mut self, queue: &mut TimerQueue<Timer>, slot: u32, key: Key) {
+        let link = Link::to(key);
+        let next = self.first.insert(slot, link);
+        let timer = link.timer(queue);
+        (timer.previous, timer.next) = (None, next);
+        if let Some(next) = next {
+            next.timer(queue).previous = Some(link);
+        }
+    }
+
+    /// Closes the gap that a timer has left, which has been removed from the queue.
+    pub(super) fn remove(
+        &mut self,
+        queue: &mut TimerQueue<Timer>,
+        key: Key,
+        timer: &ConnectionTimer,
+    ) {
+        match (timer.previous, timer.next) {
+            (Some(previous), next) => previous.timer(queue).next = next,
+            (None, Some(next)) => _ = self.first.insert(timer.slot, next),
+            (None, None) => _ = self.first.remove(timer.slot),
+        }
+        if let Some(next) = timer.next {
+            next.timer(queue).previous = timer.previous;
+        }
+        self.moved.remove(&(timer.slot, key.generation));
+    }
+
+    /// The present key of a connection's timer, from one that may have been made on another loop.
+    #[inline]
+    fn find(&self, queue: &mut TimerQueue<Timer>, slot: u32, key: Key) -> Option<Key> {
+        match queue.get_mut(key) {
+            Some(Timer::Connection(timer)) if timer.slot == slot => Some(key),
+            _ => Some(self.moved.get(&(slot, key.generation))?.key(queue)),
+        }
+    }
+
+    /// The keys of a connection's timers, the oldest first.
+    fn keys(&self, queue: &mut TimerQueue<Timer>, slot: u32) -> Vec<Key> {
+        let (mut keys, mut next) = (Vec::new(), self.first.get(slot).copied());
+        while let Some(link) = next {
+            keys.push(link.key(queue));
+            next = link.timer(queue).next;
+        }
+        keys.reverse();
+        keys
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.first.shrink();
+    }
+}
 
 /// A connection's timers while they are on no loop.
 pub(crate) struct DetachedTimers {
@@ -32,42 +140,43 @@ impl Timers {
             Rhythm::Once | Rhythm::Every => {}
         }
         let period_ns = nanos(period);
-        let timer = ConnectionTimer { slot, rhythm, period_ns, callback: Some(callback) };
+        let timer = ConnectionTimer::new(slot, rhythm, period_ns, Some(callback));
         self.add_connection_timer(now.saturating_add(period_ns), timer)
     }
 
     /// Sets a timer that comes up as [`Due::Deadline`].
     pub(crate) fn add_deadline(&mut self, slot: u32, deadline: u64) -> Key {
-        let timer = ConnectionTimer { slot, rhythm: Rhythm::Once, period_ns: 0, callback: None };
+        let timer = ConnectionTimer::new(slot, Rhythm::Once, 0, None);
         self.add_connection_timer(deadline, timer)
     }
 
     fn add_connection_timer(&mut self, deadline: u64, timer: ConnectionTimer) -> Key {
-        loop {
-            // A timer that has come from another loop may have this generation already.
-            let generation = self.next_generation();
-            if let Entry::Vacant(entry) = self.of_connections.entry((timer.slot, generation)) {
-                let key = self.queue.insert(generation, deadline, Timer::Connection(timer));
-                entry.insert(key.index);
-                return key;
-            }
-        }
+        let slot = timer.slot;
+        let key = self.add(deadline, Timer::Connection(timer));
+        self.chains.insert(&mut self.queue, slot, key);
+        key
     }
 
     /// Returns whether the timer was still set. `key` may be from a loop that the connection has left.
     pub(crate) fn cancel_for_connection(&mut self, slot: u32, key: Key) -> bool {
-        let index = self.of_connections.remove(&(slot, key.generation));
-        index.is_some_and(|index| self.cancel(Key { index, ..key }))
+        let key = self.chains.find(&mut self.queue, slot, key);
+        key.and_then(|key| self.remove_connection_timer(key)).is_some()
     }
 
     /// Returns whether the timer was still set. `key` may be from a loop that the connection has left.
     #[inline]
     pub(crate) fn reset_for_connection(&mut self, slot: u32, key: Key, deadline: u64) -> bool {
-        if matches!(self.queue.get_mut(key), Some(Timer::Connection(timer)) if timer.slot == slot) {
-            return self.reset(key, deadline);
-        }
-        let index = self.of_connections.get(&(slot, key.generation)).copied();
-        index.is_some_and(|index| self.reset(Key { index, ..key }, deadline))
+        let key = self.chains.find(&mut self.queue, slot, key);
+        key.is_some_and(|key| self.reset(key, deadline))
+    }
+
+    /// Returns the timer's deadline with it.
+    fn remove_connection_timer(&mut self, key: Key) -> Option<(u64, ConnectionTimer)> {
+        let (deadline, Timer::Connection(timer)) = self.queue.remove(key)? else {
+            unreachable!("the key is a connection's");
+        };
+        self.chains.remove(&mut self.queue, key, &timer);
+        Some((deadline, timer))
     }
 
     /// Gives a repeating timer its callback back, unless the callback has cancelled it.
@@ -79,12 +188,12 @@ impl Timers {
 
     /// Cancels the timers whose callbacks were written for the type of the connection's handler.
     pub(crate) fn cancel_handlers_timers(&mut self, slot: u32) {
-        for key in self.keys_of(slot) {
+        for key in self.chains.keys(&mut self.queue, slot) {
             if let Some(Timer::Connection(timer)) = self.queue.get_mut(key)
                 && matches!(timer.rhythm, Rhythm::Once | Rhythm::Every)
                 && timer.callback.is_some()
             {
-                self.cancel_for_connection(slot, key);
+                self.remove_connection_timer(key);
             }
         }
     }
@@ -122,9 +231,8 @@ impl Timers {
     /// Takes out all that is kept for a connection that closes or moves.
     pub(crate) fn detach(&mut self, slot: u32) -> DetachedTimers {
         let mut timers = Vec::new();
-        for key in self.keys_of(slot) {
-            self.of_connections.remove(&(slot, key.generation));
-            if let Some((deadline, Timer::Connection(timer))) = self.queue.remove(key) {
+        for key in self.chains.keys(&mut self.queue, slot) {
+            if let Some((deadline, timer)) = self.remove_connection_timer(key) {
                 timers.push((key.generation, deadline, timer));
             }
         }
@@ -142,7 +250,8 @@ impl Timers {
         for (generation, deadline, timer) in timers {
             let timer = Timer::Connection(ConnectionTimer { slot, ..timer });
             let key = self.queue.insert(generation, deadline, timer);
-            self.of_connections.insert((slot, generation), key.index);
+            self.chains.insert(&mut self.queue, slot, key);
+            self.chains.moved.insert((slot, generation), Link::to(key));
         }
         if let Some(time) = read_at {
             self.reads.set(slot, time);
@@ -153,10 +262,5 @@ impl Timers {
         if let Some(silence) = silence {
             self.silences.insert(slot, silence);
         }
-    }
-
-    fn keys_of(&self, slot: u32) -> Vec<Key> {
-        let timers = self.of_connections.range((slot, 0)..=(slot, u32::MAX));
-        timers.map(|(&(_, generation), &index)| Key { index, generation }).collect()
     }
 }

@@ -37,13 +37,21 @@ impl SilenceWatch {
     }
 }
 
+/// When to look at the watch in a slot. It is packed, since padding would add a third to it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(Rust, packed(4))]
+struct Check {
+    due: u64,
+    slot: u32,
+}
+
 #[derive(Default)]
 pub(super) struct Silences {
     watches: BySlot<SilenceWatch>,
     watch_count: usize,
-    /// The time and the slot of each watch's next check. The check of a watch that has ended stays
+    /// Each watch's next check. The check of a watch that has ended stays
     /// until it comes up, or until there are too many such.
-    checks: BinaryHeap<Reverse<(u64, u32)>>,
+    checks: BinaryHeap<Reverse<Check>>,
 }
 
 impl Silences {
@@ -52,7 +60,7 @@ impl Silences {
         self.remove(slot);
         self.watches.insert(slot, watch);
         self.watch_count += 1;
-        self.checks.push(Reverse((watch.due, slot)));
+        self.checks.push(Reverse(Check { due: watch.due, slot }));
     }
 
     pub(super) fn remove(&mut self, slot: u32) -> Option<SilenceWatch> {
@@ -66,7 +74,7 @@ impl Silences {
 
     #[inline]
     pub(super) fn next_deadline(&self) -> Option<u64> {
-        self.checks.peek().map(|&Reverse((due, _))| due)
+        self.checks.peek().map(|Reverse(check)| check.due)
     }
 
     /// Makes the earliest check, which must be due. If its connection has been silent for a whole
@@ -78,7 +86,7 @@ impl Silences {
         now: u64,
         heard_at: impl FnOnce(u32) -> u64,
     ) -> Option<(u32, u32)> {
-        let Reverse((due, slot)) = self.checks.pop()?;
+        let Reverse(Check { due, slot }) = self.checks.pop()?;
         let watch = self.watches.get_mut(slot).filter(|watch| watch.due == due)?;
         let silent_at = watch.one_period_after(heard_at(slot));
         if silent_at > due {
@@ -92,7 +100,7 @@ impl Silences {
         } else {
             watch.due = silent_at;
         }
-        self.checks.push(Reverse((watch.due, slot)));
+        self.checks.push(Reverse(Check { due: watch.due, slot }));
         is_silent.then_some((slot, watch.silent_periods))
     }
 
@@ -103,7 +111,7 @@ impl Silences {
     }
 
     fn drop_outdated_checks(&mut self) {
-        self.checks.retain(|&Reverse((due, slot))| {
+        self.checks.retain(|&Reverse(Check { due, slot })| {
             self.watches.get(slot).is_some_and(|watch| watch.due == due)
         });
     }

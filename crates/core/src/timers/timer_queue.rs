@@ -4,12 +4,20 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::mem;
 
-use crate::slab::{Key, Slab};
-
 /// A tick of the wheel is 2²⁰ ns, about a millisecond.
 const TICK_BITS: u32 = 20;
 const LEVEL_BITS: u32 = 6;
 const LEVELS: usize = 8;
+/// A bucket grows in blocks of so many tags. Blocks of one size leave no holes in the heap, however
+/// the timers crowd from one bucket to the next.
+const BLOCK_TAGS: usize = 64;
+
+/// Names a timer in a queue. It goes stale when that timer is removed, and names no later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub(super) index: u32,
+    pub(super) generation: u32,
+}
 
 /// A hierarchical wheel for far deadlines, feeding a heap that orders the near ones exactly.
 /// Times are nanoseconds on a clock that the caller reads.
@@ -17,7 +25,8 @@ const LEVELS: usize = 8;
 /// The wheel holds tags, not links. So cancelling or postponing a timer touches its one entry, and
 /// leaves an outdated tag to be dropped when it comes up or when there are too many.
 pub(crate) struct TimerQueue<T> {
-    entries: Slab<Entry<T>>,
+    entries: Vec<Entry<T>>,
+    free_entries: Vec<u32>,
     near: BinaryHeap<Reverse<Tag>>,
     buckets: Vec<Bucket>,
     /// For each level, a bit for each bucket in use.
@@ -28,11 +37,20 @@ pub(crate) struct TimerQueue<T> {
 }
 
 struct Entry<T> {
-    /// No earlier than its tag's.
+    /// This is no earlier than its tag's.
     deadline: u64,
-    /// Of its one valid tag.
+    /// The serial of its one valid tag.
     serial: u32,
-    value: T,
+    generation: u32,
+    /// A free entry has none.
+    value: Option<T>,
+}
+
+impl<T> Entry<T> {
+    #[inline]
+    fn is_tagged_by(&self, tag: &Tag) -> bool {
+        self.serial == tag.serial && self.value.is_some()
+    }
 }
 
 /// Equal deadlines come up in the order in which they were set.
@@ -45,14 +63,31 @@ struct Tag {
 
 #[derive(Default)]
 struct Bucket {
-    tags: Vec<Tag>,
+    full_blocks: Vec<Vec<Tag>>,
+    /// This is empty only if the bucket is.
+    last_block: Vec<Tag>,
     earliest: u64,
+}
+
+impl Bucket {
+    #[inline]
+    fn push(&mut self, tag: Tag) {
+        if self.last_block.is_empty() || tag.deadline < self.earliest {
+            self.earliest = tag.deadline;
+        }
+        if self.last_block.len() == BLOCK_TAGS {
+            let full = mem::replace(&mut self.last_block, Vec::with_capacity(BLOCK_TAGS));
+            self.full_blocks.push(full);
+        }
+        self.last_block.push(tag);
+    }
 }
 
 impl<T> TimerQueue<T> {
     pub(crate) fn new() -> Self {
         Self {
-            entries: Slab::default(),
+            entries: Vec::new(),
+            free_entries: Vec::new(),
             near: BinaryHeap::new(),
             buckets: (0..LEVELS << LEVEL_BITS).map(|_| Bucket::default()).collect(),
             occupied: [0; LEVELS],
@@ -66,21 +101,37 @@ impl<T> TimerQueue<T> {
     #[inline]
     pub(crate) fn insert(&mut self, generation: u32, deadline: u64, value: T) -> Key {
         let serial = self.next_serial();
-        let key = self.entries.insert(generation, Entry { deadline, serial, value });
-        self.add_tag(Tag { deadline, serial, index: key.index });
-        key
+        let entry = Entry { deadline, serial, generation, value: Some(value) };
+        let index = match self.free_entries.pop() {
+            Some(index) => {
+                self.entries[index as usize] = entry;
+                index
+            }
+            None => {
+                self.entries.push(entry);
+                self.entries.len() as u32 - 1
+            }
+        };
+        self.add_tag(Tag { deadline, serial, index });
+        Key { index, generation }
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        self.entries.get_mut(key).map(|entry| &mut entry.value)
+        self.entry(key)?.value.as_mut()
+    }
+
+    /// The key of the timer that is at `index` now.
+    #[inline]
+    pub(crate) fn key_at(&self, index: u32) -> Key {
+        Key { index, generation: self.entries[index as usize].generation }
     }
 
     /// Returns whether the timer exists.
     #[inline]
     pub(crate) fn reset(&mut self, key: Key, deadline: u64) -> bool {
         let serial = self.next_serial();
-        let Some(entry) = self.entries.get_mut(key) else {
+        let Some(entry) = self.entry(key) else {
             return false;
         };
         if deadline < mem::replace(&mut entry.deadline, deadline) {
@@ -93,13 +144,16 @@ impl<T> TimerQueue<T> {
     /// Returns the timer's deadline and value.
     #[inline]
     pub(crate) fn remove(&mut self, key: Key) -> Option<(u64, T)> {
-        self.entries.remove(key).map(|entry| (entry.deadline, entry.value))
+        let entry = self.entry(key)?;
+        let removed = (entry.deadline, entry.value.take()?);
+        self.free_entries.push(key.index);
+        Some(removed)
     }
 
     /// When to call [`pop_due`](Self::pop_due) next: no later than the earliest deadline.
     #[inline]
     pub(crate) fn next_deadline(&self) -> Option<u64> {
-        if self.entries.len() == 0 {
+        if self.len() == 0 {
             return None;
         }
         let near = self.near.peek().map(|Reverse(tag)| tag.deadline);
@@ -111,18 +165,31 @@ impl<T> TimerQueue<T> {
         self.advance(now >> TICK_BITS);
         while let Some(&Reverse(tag)) = self.near.peek().filter(|tag| tag.0.deadline <= now) {
             self.near.pop();
-            match self.entries.at(tag.index).filter(|found| found.1.serial == tag.serial) {
-                Some((_, &mut Entry { deadline, .. })) if deadline > tag.deadline => {
-                    self.file(Tag { deadline, ..tag });
-                }
-                Some((key, entry)) => {
-                    self.tags -= 1;
-                    return Some((key, mem::replace(&mut entry.deadline, u64::MAX)));
-                }
-                None => self.tags -= 1,
+            let entry = &mut self.entries[tag.index as usize];
+            if !entry.is_tagged_by(&tag) {
+                self.tags -= 1;
+            } else if entry.deadline > tag.deadline {
+                // The timer was postponed, and its tag follows only now.
+                let deadline = entry.deadline;
+                self.file(Tag { deadline, ..tag });
+            } else {
+                self.tags -= 1;
+                let deadline = mem::replace(&mut entry.deadline, u64::MAX);
+                return Some((self.key_at(tag.index), deadline));
             }
         }
         None
+    }
+
+    #[inline]
+    fn len(&self) -> usize {
+        self.entries.len() - self.free_entries.len()
+    }
+
+    #[inline]
+    fn entry(&mut self, key: Key) -> Option<&mut Entry<T>> {
+        let entry = self.entries.get_mut(key.index as usize)?;
+        (entry.generation == key.generation && entry.value.is_some()).then_some(entry)
     }
 
     #[inline]
@@ -135,7 +202,7 @@ impl<T> TimerQueue<T> {
     fn add_tag(&mut self, tag: Tag) {
         self.tags += 1;
         self.file(tag);
-        if self.tags > 3 * self.entries.len() + 1024 {
+        if self.tags > 3 * self.len() + 1024 {
             self.drop_outdated();
         }
     }
@@ -149,9 +216,7 @@ impl<T> TimerQueue<T> {
         let level = (tick ^ self.tick).ilog2() / LEVEL_BITS;
         let digit = (tick >> (level * LEVEL_BITS)) & 63;
         let bucket = &mut self.buckets[((level as usize) << LEVEL_BITS) + digit as usize];
-        bucket.earliest =
-            if bucket.tags.is_empty() { tag.deadline } else { bucket.earliest.min(tag.deadline) };
-        bucket.tags.push(tag);
+        bucket.push(tag);
         self.occupied[level as usize] |= 1 << digit;
     }
 
@@ -168,29 +233,31 @@ impl<T> TimerQueue<T> {
     fn advance(&mut self, tick: u64) {
         while let Some((index, start)) = self.first_bucket().filter(|first| first.1 <= tick) {
             self.tick = start;
-            self.occupied[index >> LEVEL_BITS] &= !(1 << (index & 63));
-            let mut tags = mem::take(&mut self.buckets[index].tags);
-            tags.drain(..).for_each(|tag| self.file(tag));
-            tags.shrink_to(64);
-            self.buckets[index].tags = tags;
+            self.empty_bucket(index, Self::file);
         }
         self.tick = self.tick.max(tick);
     }
 
+    /// Hands each tag of a bucket to `take`, and frees each block as soon as it is through.
+    fn empty_bucket(&mut self, index: usize, mut take: impl FnMut(&mut Self, Tag)) {
+        self.occupied[index >> LEVEL_BITS] &= !(1 << (index & 63));
+        let Bucket { full_blocks, last_block, .. } = mem::take(&mut self.buckets[index]);
+        for tag in full_blocks.into_iter().flatten().chain(last_block) {
+            take(self, tag);
+        }
+    }
+
     #[cold]
     fn drop_outdated(&mut self) {
-        let mut is_valid = |tag: &Tag| {
-            self.entries.at(tag.index).is_some_and(|found| found.1.serial == tag.serial)
-        };
-        self.near.retain(|Reverse(tag)| is_valid(tag));
+        self.near.retain(|Reverse(tag)| self.entries[tag.index as usize].is_tagged_by(tag));
         self.tags = self.near.len();
-        for (index, bucket) in self.buckets.iter_mut().enumerate() {
-            bucket.tags.retain(&mut is_valid);
-            self.tags += bucket.tags.len();
-            if bucket.tags.is_empty() {
-                bucket.tags.shrink_to(64);
-                self.occupied[index >> LEVEL_BITS] &= !(1 << (index & 63));
-            }
+        for index in 0..self.buckets.len() {
+            self.empty_bucket(index, |queue, tag| {
+                if queue.entries[tag.index as usize].is_tagged_by(&tag) {
+                    queue.tags += 1;
+                    queue.file(tag);
+                }
+            });
         }
     }
 }
@@ -239,11 +306,13 @@ mod tests {
 
     #[test]
     fn cancelled_timers_do_not_pile_up() {
+        let tag_count =
+            |bucket: &Bucket| bucket.full_blocks.concat().len() + bucket.last_block.len();
         let mut queue = TimerQueue::new();
         for deadline in 0..100_000 {
             let key = queue.insert(deadline as u32, deadline << 20, ());
             queue.remove(key);
         }
-        assert!(queue.buckets.iter().map(|bucket| bucket.tags.len()).sum::<usize>() < 2000);
+        assert!(queue.buckets.iter().map(tag_count).sum::<usize>() < 2000);
     }
 }
