@@ -33,7 +33,7 @@ struct Download {
 pub struct Flow {
     pub upload: Option<Box<Upload>>,
     download: Option<Box<Download>>,
-    /// The reasons why input waits.
+    /// How many holds this exchange has on the input.
     holds: u32,
     /// The request being served is a HEAD.
     pub is_head: bool,
@@ -48,14 +48,12 @@ impl Flow {
 
     pub fn hold<S>(&mut self, cx: &mut Cx<S>) {
         self.holds += 1;
-        cx.pause();
+        cx.hold_input();
     }
 
     pub fn release<S>(&mut self, cx: &mut Cx<S>) {
         self.holds -= 1;
-        if self.holds == 0 {
-            cx.resume();
-        }
+        cx.release_input();
     }
 
     #[inline(always)]

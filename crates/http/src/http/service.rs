@@ -100,8 +100,8 @@ impl<'b, S: 'static> Exchange<'_, 'b, S> {
         self.cx.state()
     }
 
-    /// The connection: for the peer's address, to publish, or to reach others. Do not write to it
-    /// or pause it, since that bypasses HTTP.
+    /// The connection: for the peer's address, to publish, or to reach others. Do not write to it,
+    /// since that bypasses HTTP.
     pub fn connection(&mut self) -> &mut Connection<'b> {
         self.cx
     }
