@@ -1,13 +1,13 @@
 //! Messages out of frames.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use spheromak_core::codec::{Codec, Decoded};
 use spheromak_core::{CloseReason, Connection, Result};
 
 use super::assembly::{Assembly, drop_spares};
+use super::config::Terms;
 use super::deflate::{Inflater, WIDE_BITS};
-use super::encode::Style;
 use super::frame::{self, BINARY, CLOSE, COMPRESSED, CONTINUATION, FIN, Header, PING, PONG, TEXT};
 use super::{Close, Config, Message, heartbeat};
 
@@ -17,9 +17,17 @@ use super::{Close, Config, Message, heartbeat};
 /// The handshake makes it from its [`Config`], and does not ask the handler's `codec` method.
 #[derive(Debug)]
 pub struct WebSocket {
-    limit: usize,
-    heartbeat: Option<Duration>,
-    style: Style,
+    terms: Arc<Terms>,
+    /// Made for the first message that does not arrive whole and plain, or for the peer's close.
+    history: Option<Box<History>>,
+}
+
+// Every idle connection holds one, so growing it is a decision, not an accident.
+const _: () = assert!(size_of::<WebSocket>() <= 16);
+
+/// What the codec remembers from one frame to the next.
+#[derive(Debug, Default)]
+struct History {
     assembly: Option<Box<Assembly>>,
     inflater: Option<Box<Inflater>>,
     /// The code of the peer's close frame, which the answer repeats.
@@ -45,36 +53,37 @@ impl WebSocket {
     }
 
     pub(super) fn new(config: &Config, is_client: bool, window_bits: Option<u8>) -> Self {
-        Self {
-            limit: config.message_limit,
-            heartbeat: config.heartbeat,
-            style: Style { is_client, is_binary: config.is_binary, window_bits },
-            assembly: None,
-            inflater: None,
-            peer_code: None,
-        }
+        Self { terms: config.terms_for(is_client, window_bits), history: None }
+    }
+
+    /// The message that is being put together.
+    #[inline(always)]
+    fn assembly(&self) -> Option<&Assembly> {
+        self.history.as_ref()?.assembly.as_deref()
     }
 
     /// The header of a message that can be lent straight from `input`.
     #[inline(always)]
     fn whole_message(&self, input: &[u8]) -> Option<Header> {
         let header = Header::parse(input)?;
-        let is_whole = self.assembly.is_none()
+        let is_whole = self.assembly().is_none()
             && (header.first == FIN | TEXT || header.first == FIN | BINARY)
-            && header.mask.is_none() == self.style.is_client
-            && header.length <= self.limit.min(input.len() - header.size) as u64;
+            && header.mask.is_none() == self.terms.style.is_client
+            && header.length <= self.terms.message_limit.min(input.len() - header.size) as u64;
         is_whole.then_some(header)
     }
 
     /// Everything but a whole, plain message.
     #[inline(never)]
     fn decode_piece(&mut self, input: &mut [u8]) -> Result<Decoded<Message<'_>>> {
-        if let Some(delivered) = self.assembly.take_if(|assembly| assembly.is_complete()) {
+        if let Some(history) = &mut self.history
+            && let Some(delivered) = history.assembly.take_if(|assembly| assembly.is_complete())
+        {
             delivered.recycle();
             return Ok(Decoded::Skip(1));
         }
         let mut used = 0;
-        if !self.assembly.as_ref().is_some_and(|assembly| assembly.is_mid_frame()) {
+        if !self.assembly().is_some_and(Assembly::is_mid_frame) {
             let Some(header) = Header::parse(input) else {
                 return Ok(Decoded::Incomplete);
             };
@@ -82,12 +91,16 @@ impl WebSocket {
             if header.opcode() >= CLOSE {
                 return Ok(self.decode_control(&header, input)?);
             }
-            let assembly = self.assembly.get_or_insert_with(|| Assembly::begin(&header));
-            assembly.expect(&header, self.limit)?;
+            let history = self.history.get_or_insert_default();
+            let assembly = history.assembly.get_or_insert_with(|| Assembly::begin(&header));
+            assembly.expect(&header, self.terms.message_limit)?;
             used = header.size;
         }
-        let assembly = self.assembly.as_mut().expect("a frame has begun");
-        used += assembly.take(&mut input[used..], &mut self.inflater, self.limit)?;
+        let Some(History { assembly: Some(assembly), inflater, .. }) = self.history.as_deref_mut()
+        else {
+            unreachable!("a frame has begun");
+        };
+        used += assembly.take(&mut input[used..], inflater, self.terms.message_limit)?;
         if !assembly.is_complete() {
             return Ok(Decoded::Skip(used));
         }
@@ -98,17 +111,18 @@ impl WebSocket {
 
     fn check(&self, header: &Header) -> Result<(), &'static str> {
         let opcode = header.opcode();
-        let may_be_compressed = self.style.window_bits.is_some() && matches!(opcode, TEXT | BINARY);
+        let may_be_compressed =
+            self.terms.style.window_bits.is_some() && matches!(opcode, TEXT | BINARY);
         let allowed_bits = if may_be_compressed { COMPRESSED } else { 0 };
         if header.reserved_bits() & !allowed_bits != 0 {
             return Err("a frame has a reserved bit set");
         }
-        if header.mask.is_none() != self.style.is_client {
+        if header.mask.is_none() != self.terms.style.is_client {
             return Err("clients must mask their frames, and servers must not");
         }
         match opcode {
-            CONTINUATION if self.assembly.is_none() => Err("a fragment continues no message"),
-            TEXT | BINARY if self.assembly.is_some() => Err("a message began inside another"),
+            CONTINUATION if self.assembly().is_none() => Err("a fragment continues no message"),
+            TEXT | BINARY if self.assembly().is_some() => Err("a message began inside another"),
             CONTINUATION | TEXT | BINARY => Ok(()),
             CLOSE..=PONG if !header.is_final() => Err("a control frame is fragmented"),
             CLOSE..=PONG if header.length > frame::SHORT as u64 => {
@@ -132,14 +146,14 @@ impl WebSocket {
         match header.opcode() {
             PING => {
                 let mut pong = Vec::new();
-                self.style.write_control(PONG, payload, &mut pong);
+                self.terms.style.write_control(PONG, payload, &mut pong);
                 Ok(Decoded::Reply(pong, end))
             }
             PONG => Ok(Decoded::Skip(end)),
             _ => {
                 let close = Close::parse(payload)?;
-                self.assembly = None;
-                self.peer_code = Some(close.code());
+                let history = self.history.get_or_insert_default();
+                (history.assembly, history.peer_code) = (None, Some(close.code()));
                 match close.code() {
                     Close::NORMAL | Close::GOING_AWAY => Ok(Decoded::End(end)),
                     _ => Err(close),
@@ -165,22 +179,26 @@ impl Codec for WebSocket {
     }
 
     fn attach(&mut self, connection: &mut Connection<'_>) {
-        connection.set_encoder(self.style.encoder());
+        connection.set_encoder(self.terms.style.encoder());
         connection.on_tidy(drop_spares);
-        if let Some(interval) = self.heartbeat {
-            heartbeat::start(connection, interval);
+        if let Some(interval) = self.terms.heartbeat {
+            connection.watch_silence(interval);
         }
     }
 
+    fn on_silence(&mut self, connection: &mut Connection<'_>, periods: u32) {
+        heartbeat::on_silence(connection, periods);
+    }
+
     fn farewell(&mut self, reason: &CloseReason, out: &mut Vec<u8>) {
-        let close = match self.peer_code {
+        let close = match self.history.as_ref().and_then(|history| history.peer_code) {
             Some(code) => Close::new(code, ""),
             None => Close::explaining(reason),
         };
-        self.style.write_control(CLOSE, &close.payload(), out);
+        self.terms.style.write_control(CLOSE, &close.payload(), out);
     }
 
     fn is_mid_message(&self) -> bool {
-        (self.assembly.as_ref()).is_some_and(|assembly| !assembly.is_complete())
+        self.assembly().is_some_and(|assembly| !assembly.is_complete())
     }
 }

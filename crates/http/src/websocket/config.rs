@@ -1,14 +1,32 @@
 //! What either side can be told before its handshake.
 
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
+
+use super::encode::Style;
+
+/// What a connection's codec goes by. Connections on the same terms share one copy.
+#[derive(Clone, Debug)]
+pub(super) struct Terms {
+    pub(super) message_limit: usize,
+    pub(super) heartbeat: Option<Duration>,
+    pub(super) style: Style,
+}
+
+static DEFAULT_TERMS: LazyLock<Arc<Terms>> = LazyLock::new(|| {
+    Arc::new(Terms {
+        message_limit: 64 * 1024 * 1024,
+        heartbeat: Some(Duration::from_secs(30)),
+        style: Style::default(),
+    })
+});
 
 /// The settings of a server's or a client's WebSocket connections.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {
-    pub(super) message_limit: usize,
-    pub(super) heartbeat: Option<Duration>,
-    pub(super) is_binary: bool,
+    /// Those of a server's connection that does not compress.
+    terms: Arc<Terms>,
     pub(super) deflates: bool,
     pub(super) protocols: Vec<String>,
     pub(super) origins: Vec<String>,
@@ -25,9 +43,7 @@ impl Config {
     /// The defaults.
     pub fn new() -> Self {
         Self {
-            message_limit: 64 * 1024 * 1024,
-            heartbeat: Some(Duration::from_secs(30)),
-            is_binary: false,
+            terms: DEFAULT_TERMS.clone(),
             deflates: false,
             protocols: Vec::new(),
             origins: Vec::new(),
@@ -37,20 +53,24 @@ impl Config {
 
     /// The longest message accepted, after inflation and in any number of fragments. A longer one
     /// closes the connection with code 1009. The default is 64 MiB.
-    pub fn message_limit(self, bytes: usize) -> Self {
-        Self { message_limit: bytes, ..self }
+    pub fn message_limit(mut self, bytes: usize) -> Self {
+        Arc::make_mut(&mut self.terms).message_limit = bytes;
+        self
     }
 
     /// Pings a peer that has been silent this long, and drops one that has been silent twice as
     /// long. The default is 30 s; `None` or zero turns it off.
-    pub fn heartbeat(self, interval: impl Into<Option<Duration>>) -> Self {
-        Self { heartbeat: interval.into().filter(|interval| !interval.is_zero()), ..self }
+    pub fn heartbeat(mut self, interval: impl Into<Option<Duration>>) -> Self {
+        let interval = interval.into().filter(|interval| !interval.is_zero());
+        Arc::make_mut(&mut self.terms).heartbeat = interval;
+        self
     }
 
     /// Whether what comes from `send`, a handle, a ticket or a topic always goes out as a binary
     /// message. By default it goes out as text, unless it is not UTF-8.
-    pub fn binary(self, is_binary: bool) -> Self {
-        Self { is_binary, ..self }
+    pub fn binary(mut self, is_binary: bool) -> Self {
+        Arc::make_mut(&mut self.terms).style.is_binary = is_binary;
+        self
     }
 
     /// Whether to offer or accept permessage-deflate. It is off by default.
@@ -77,5 +97,15 @@ impl Config {
     /// client is on give it any rights.
     pub fn allow_any_origin(self) -> Self {
         Self { allows_any_origin: true, ..self }
+    }
+
+    /// The terms of one connection, whose handshake has agreed on `window_bits`.
+    pub(super) fn terms_for(&self, is_client: bool, window_bits: Option<u8>) -> Arc<Terms> {
+        let mut terms = self.terms.clone();
+        if is_client || window_bits.is_some() {
+            let style = &mut Arc::make_mut(&mut terms).style;
+            (style.is_client, style.window_bits) = (is_client, window_bits);
+        }
+        terms
     }
 }
