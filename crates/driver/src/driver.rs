@@ -159,6 +159,9 @@ pub enum Event {
     /// for as long as that holds.
     Readable(u32),
     /// A stream's input has ended, cleanly or not. No more follows.
+    ///
+    /// A socket reports a reset only once, and looks cleanly ended after that. So if a send has met the
+    /// reset, its [`Sent`](Self::Sent) comes before this.
     Ended(u32, io::Result<()>),
     /// A stream's batch is back.
     Sent(u32, Sent),

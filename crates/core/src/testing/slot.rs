@@ -136,6 +136,10 @@ impl Slot {
         chance: &mut Chance,
         events: &mut VecDeque<Event>,
     ) -> bool {
+        // The contract has a failed send reported before the end of the input.
+        if matches!(self.sending, Some(Sending::Unreported(Sent { result: Err(_), .. }))) {
+            return true;
+        }
         for _ in 0..=chance.below(BURST) {
             let Some(event) = self.receive(slot, chance) else {
                 return false;

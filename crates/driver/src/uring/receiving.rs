@@ -77,6 +77,11 @@ impl Uring {
                 Some(Event::Received(slot, Lent::from(mem::take(&mut self.bulk_buffer))))
             }
             Err(Errno::AGAIN | Errno::INTR) => None,
+            // The send may have taken the socket's error, and then this is no clean EOF.
+            Ok(_) if stream.state.contains(State::SEND) => {
+                stream.state.insert(State::ENDED | State::OWES_END);
+                None
+            }
             end => {
                 stream.state.insert(State::ENDED);
                 Some(Event::Ended(slot, end.map(drop).map_err(Into::into)))

@@ -34,6 +34,8 @@ bitflags::bitflags! {
         const SEND = 1 << 7;
         const WRITABLE = 1 << 8;
         const RECEIVE_CANCELLED = 1 << 9;
+        /// A direct read has found the end of the input, which is reported behind the send on the ring.
+        const OWES_END = 1 << 10;
         /// The kernel has refused to send for it without a copy.
         const COPIES = 1 << 15;
         const SPLICING = 1 << 14;
@@ -141,7 +143,10 @@ impl Uring {
     pub(super) fn sent(&mut self, completion: &Completion) -> Option<Event> {
         let slot = completion.key as u32;
         let stream = &mut self.streams[slot as usize];
-        stream.state.remove(State::SEND | State::WRITABLE);
+        if stream.state.contains(State::OWES_END) {
+            self.deferred.push_back(Event::Ended(slot, Ok(())));
+        }
+        stream.state.remove(State::SEND | State::WRITABLE | State::OWES_END);
         let is_releasing = stream.state.contains(State::RELEASING);
         let result = match -completion.result {
             ..=0 if completion.op == Op::Send => Ok(completion.result as usize),

@@ -51,6 +51,8 @@ pub struct Slot {
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub is_readable: bool,
     pub ended: Option<io::Result<()>>,
+    /// A send had failed by the time that the input ended.
+    pub has_failed_before_end: bool,
     pub connected: Option<io::Result<()>>,
     /// What was left of the batch when it came back for good.
     pub unsent: Option<io::Result<usize>>,
@@ -99,7 +101,11 @@ impl Rig {
                     self.driver.recycle(input);
                 }
                 Event::Readable(slot) => self.slot(slot).is_readable = true,
-                Event::Ended(slot, result) => self.slot(slot).ended = Some(result),
+                Event::Ended(slot, result) => {
+                    let slot = self.slot(slot);
+                    slot.has_failed_before_end = matches!(slot.unsent, Some(Err(_)));
+                    slot.ended = Some(result);
+                }
                 Event::Sent(slot, sent) => match sent.result {
                     Ok(_) => self.send(slot, sent.batch),
                     Err(error) => self.slot(slot).unsent = Some(Err(error)),
@@ -154,6 +160,11 @@ pub fn pair() -> (TcpStream, TcpStream) {
 pub fn patient(stream: TcpStream) -> TcpStream {
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream
+}
+
+/// Closes with a reset.
+pub fn reset(peer: TcpStream) {
+    socket2::SockRef::from(&peer).set_linger(Some(Duration::ZERO)).unwrap();
 }
 
 pub fn read_all(mut peer: impl Read) -> Vec<u8> {

@@ -2,10 +2,8 @@
 
 use std::io::{ErrorKind, Write};
 use std::net::TcpStream;
-use std::time::Duration;
 use std::{mem, thread};
 
-use socket2::SockRef;
 use spheromak_driver::Spliced;
 
 use crate::rig::*;
@@ -21,10 +19,6 @@ fn source_and_sink(rig: &mut Rig) -> (TcpStream, TcpStream) {
 fn splice_when_readable(rig: &mut Rig) -> std::io::Result<Spliced> {
     rig.until(|rig| mem::take(&mut rig.slot(0).is_readable).then_some(()));
     rig.driver.splice(0, 1)
-}
-
-fn reset(peer: TcpStream) {
-    SockRef::from(&peer).set_linger(Some(Duration::ZERO)).unwrap();
 }
 
 #[test]

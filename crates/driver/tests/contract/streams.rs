@@ -147,3 +147,24 @@ fn a_connect_reports_success_or_refusal() {
         assert_eq!(result.unwrap_err().kind(), ErrorKind::ConnectionRefused);
     });
 }
+
+#[test]
+fn a_reset_that_a_send_meets_is_reported_before_the_end_of_the_input() {
+    on_each_backend(|mut rig| {
+        let mut peer = rig.attach(0);
+        let _bystanders = Vec::from_iter((1..=16).map(|slot| rig.attach(slot)));
+        rig.driver.set_reading(0, true);
+        // After so much at once, io_uring polls the stream and reads it directly.
+        for (bytes, total) in [(60_000, 60_000), (4000, 64_000)] {
+            rig.sleep();
+            peer.write_all(&pattern(bytes)).unwrap();
+            rig.until(|rig| (rig.slot(0).input.len() == total).then_some(()));
+        }
+        reset(peer);
+        // And after so many sends in one turn, the next goes through the ring, behind that poll.
+        (1..=16).for_each(|slot| rig.send(slot, in_memory(1)));
+        rig.send(0, in_memory(1));
+        let end = rig.until(|rig| rig.slot(0).ended.take());
+        assert!(end.is_err() || rig.slot(0).has_failed_before_end, "the reset passed for an EOF");
+    });
+}

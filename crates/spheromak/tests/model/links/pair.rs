@@ -62,8 +62,6 @@ pub struct Pair {
 #[derive(Default)]
 pub struct Side {
     pub id: Option<ConnId>,
-    /// The server may still have a PROXY header or the end of a handshake to send when it opens.
-    pub has_preamble: bool,
     pub is_open: bool,
     /// Its handler has had `on_close` or `on_connect_failed`.
     pub is_over: bool,
@@ -151,15 +149,8 @@ impl Pairs {
             return;
         }
         let is_whole = pair.sides[1 - side].has_finished && pair.unread(side) == 0;
-        // A socket reports a reset once. If that is to a send whose failure the driver tells late,
-        // the library takes the end of that socket's input for an EOF, and passes it on.
-        let other = &pair.sides[1 - side];
-        let had_output = pair.unread(1 - side) > 0
-            || pair.sides[side].has_finished
-            || (other.read == 0 && other.has_preamble);
-        let may_miss_reset = other.is_reset && had_output;
         let is_right = match ending {
-            Ending::Clean => is_whole || pair.is_closed_early || may_miss_reset,
+            Ending::Clean => is_whole || pair.is_closed_early,
             Ending::Unmarked | Ending::Reset => !pair.is_undisturbed(),
         };
         check!(self, is_right, "the stream to {number}.{side} ended: {ending:?}");

@@ -117,8 +117,6 @@ impl Run<'_> {
         if self.is_draining || pairs.is_stopped {
             pair.put_at_risk();
         }
-        let back = self.transports[BACK];
-        pair.sides[BACK].has_preamble = back.header.is_some() || back.has_handshake();
         let mut sockets = Sockets::default();
         if plan.upstream != Upstream::Refusing {
             (sockets.listener, sockets.ports[BACK]) = (Some(listener), Some(port));
