@@ -97,7 +97,7 @@ impl ConnectionMut<'_> {
         if let Err(reason) = result {
             let later = self.extras().replies.take_all();
             self.toolbox.discard("a reply", later);
-            self.state.holds.remove(Hold::Switch);
+            self.ease_switch_hold();
             self.close_for_fault(reason);
         }
     }
@@ -115,6 +115,13 @@ impl ConnectionMut<'_> {
         }
     }
 
+    /// Lets the input go on once no further switch waits.
+    fn ease_switch_hold(&mut self) {
+        if !self.extras().replies.has_switch() {
+            self.state.holds.remove(Hold::Switch);
+        }
+    }
+
     /// Closes for an error. An error in a late reply also drops the replies behind it, because the
     /// peer would take the next reply for the missing one.
     #[cold]
@@ -123,14 +130,14 @@ impl ConnectionMut<'_> {
             return self.close(CloseReason::Error(error));
         }
         self.close_for_fault(CloseReason::Error(error));
-        self.state.holds.remove(Hold::Switch);
         let later = self.extras().replies.split_behind_answered();
         self.toolbox.discard("a reply", later);
+        self.ease_switch_hold();
     }
 
     /// Puts the next handler in the present one's stead. The caller gives it `on_open`.
     pub(crate) fn switch_handler(&mut self, exchange: Exchange) -> Result<(), CloseReason> {
-        self.state.holds.remove(Hold::Switch);
+        self.ease_switch_hold();
         let old = self.state.session.take().ok_or(CloseReason::Panicked)?;
         let old_type = old.handler_type();
         let exchanged = self.toolbox.guard("switching handlers", || exchange(old));

@@ -46,13 +46,15 @@ impl ConnectionState {
         }
     }
 
-    /// Whether it closes because one of its sides meant it to, and has lost no output.
+    /// Whether it closes because one of its sides meant it to, and has lost no output. A connection
+    /// that was killed before it opened has not ended well, whatever the reason.
     pub(crate) fn is_ending_well(&self) -> bool {
         let reason = self.extras.as_ref().and_then(|extras| extras.close_reason.as_ref());
         let is_meant = reason.is_none_or(|reason| {
             reason.is_orderly() || matches!(reason, CloseReason::Idle | CloseReason::Truncated)
         });
-        is_meant && !self.life.has_output_failed()
+        let has_failed_to_open = self.life.is_opening() && self.life.is_dead();
+        is_meant && !has_failed_to_open && !self.life.has_output_failed()
     }
 
     #[inline]
@@ -62,10 +64,10 @@ impl ConnectionState {
 
     #[inline]
     fn next_step(&self) -> Step {
-        let owes_end_marker = self.filtering().is_some_and(|it| it.owes_end_marker());
+        let owes_last_words = self.filtering().is_some_and(|it| it.owes_last_words());
         self.life.next_step(Pending {
             owes_replies: self.owes_replies(),
-            has_unsent_output: self.queued_bytes() > 0 || owes_end_marker,
+            has_unsent_output: self.queued_bytes() > 0 || owes_last_words,
         })
     }
 }

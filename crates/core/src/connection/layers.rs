@@ -4,7 +4,7 @@ use spheromak_driver::Outgoing;
 
 use super::lifecycle::InputEnd;
 use crate::error::Result;
-use crate::filter::{Filter, is_input_over};
+use crate::filter::{Filter, flush, is_input_over};
 use crate::proxy_protocol::{Header, ParseError};
 
 /// The most plain bytes that one flush transforms. The rest waits, shared or in its file.
@@ -86,9 +86,13 @@ impl Filtering {
         self.wire.is_some() || !self.is_flushed
     }
 
-    /// Whether its end marker is still to be made.
-    pub(super) fn owes_end_marker(&self) -> bool {
-        self.progress == Progress::Working
+    /// Whether its last words are still to be made: its end marker, or what it says of its failure.
+    pub(super) fn owes_last_words(&self) -> bool {
+        match self.progress {
+            Progress::Working => true,
+            Progress::Failed => !self.is_flushed,
+            Progress::Finished => false,
+        }
     }
 
     pub(super) fn note_failure(&mut self) {
@@ -124,7 +128,7 @@ impl Filtering {
         if self.progress == Progress::Finished {
             return Ok(());
         }
-        self.filter.flush(wire.buffer());
+        flush(&mut *self.filter, wire.buffer())?;
         if self.progress == Progress::Failed || !self.filter.is_ready() {
             return Ok(());
         }

@@ -68,6 +68,11 @@ impl Replies {
         self.request_bytes
     }
 
+    /// Whether a switch of handlers waits in some place.
+    pub(super) fn has_switch(&self) -> bool {
+        self.places.iter().any(|place| matches!(place.answer, Some(Answer::Switch(_))))
+    }
+
     pub(super) fn strand(&mut self) -> &Arc<Strand> {
         self.strand.get_or_insert_default()
     }

@@ -6,7 +6,7 @@ mod stack;
 use std::any::Any;
 
 pub(crate) use recipe::Recipe;
-pub(crate) use stack::{find, is_input_over};
+pub(crate) use stack::{find, flush, is_input_over};
 
 use crate::Result;
 

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use super::Filter;
-use crate::{Error, Result};
+use crate::Result;
 
 /// Passes bytes through `outer`, which is nearer the wire, and `inner`, which is nearer the handler.
 ///
@@ -13,13 +13,11 @@ pub(super) struct Stack {
     inner: Box<dyn Filter>,
     /// The outer filter has returned an error, so it must be given nothing more to send.
     has_outer_failed: bool,
-    /// An error from within `flush`, which cannot return one. The next `receive` or `send` does.
-    unreported: Option<Error>,
 }
 
 impl Stack {
     pub(super) fn new(outer: Box<dyn Filter>, inner: Box<dyn Filter>) -> Self {
-        Self { outer, inner, has_outer_failed: false, unreported: None }
+        Self { outer, inner, has_outer_failed: false }
     }
 
     /// Sends what the inner filter has made through the outer one.
@@ -30,14 +28,20 @@ impl Stack {
         self.outer.send(between, wire).inspect_err(|_| self.has_outer_failed = true)
     }
 
-    fn report_earlier_error(&mut self) -> Result<()> {
-        self.unreported.take().map_or(Ok(()), Err)
+    fn try_flush(&mut self, wire: &mut Vec<u8>) -> Result<()> {
+        flush(&mut *self.outer, wire).inspect_err(|_| self.has_outer_failed = true)?;
+        // The inner filter keeps what it has to say until the outer one can carry it.
+        if self.has_outer_failed || !self.outer.is_ready() {
+            return Ok(());
+        }
+        let mut between = Vec::new();
+        self.inner.flush(&mut between);
+        self.send_outward(&between, wire)
     }
 }
 
 impl Filter for Stack {
     fn receive(&mut self, wire: &mut [u8], plain: &mut Vec<u8>) -> Result<()> {
-        self.report_earlier_error()?;
         let mut between = Vec::new();
         self.outer.receive(wire, &mut between).inspect_err(|_| self.has_outer_failed = true)?;
         if between.is_empty() {
@@ -47,21 +51,14 @@ impl Filter for Stack {
     }
 
     fn send(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> Result<()> {
-        self.report_earlier_error()?;
         let mut between = Vec::new();
         self.inner.send(plain, &mut between)?;
         self.send_outward(&between, wire)
     }
 
     fn flush(&mut self, wire: &mut Vec<u8>) {
-        self.outer.flush(wire);
-        // The inner filter keeps what it has to say until the outer one can carry it.
-        if self.has_outer_failed || !self.outer.is_ready() {
-            return;
-        }
-        let mut between = Vec::new();
-        self.inner.flush(&mut between);
-        self.unreported = self.send_outward(&between, wire).err();
+        // The library calls the function `flush` instead, which returns the error.
+        _ = self.try_flush(wire);
     }
 
     fn finish(&mut self, wire: &mut Vec<u8>) {
@@ -83,6 +80,15 @@ impl Filter for Stack {
     fn has_ended(&self) -> bool {
         self.outer.has_ended() && self.inner.has_ended()
     }
+}
+
+/// Like [`Filter::flush`]. It fails if one layer of a stack cannot carry what another has to say.
+pub(crate) fn flush(filter: &mut dyn Filter, wire: &mut Vec<u8>) -> Result<()> {
+    if let Some(stack) = (filter as &mut dyn Any).downcast_mut::<Stack>() {
+        return stack.try_flush(wire);
+    }
+    filter.flush(wire);
+    Ok(())
 }
 
 /// Finds the layer of `filter` that is an `F`. Of several, it is the one nearest the wire.

@@ -117,9 +117,6 @@ impl<D: Dialect> Actor<D> {
             }
             // The handler's type is about to change, so a second switch would find another one.
             Effect::Switch if ledger.accounts[who].is_changing_dialect => {}
-            Effect::Switch
-                if ledger.avoids_overlapping_switches
-                    && ledger.accounts[who].pending_switches > 0 => {}
             Effect::Switch => Self::switch::<D>(cx, &mut ledger, who),
             Effect::Panic => {
                 ledger.accounts[who].will_close("panicked");

@@ -22,7 +22,6 @@ pub struct Client {
     unsent: Vec<u8>,
     /// The start of a line.
     unparsed: Vec<u8>,
-    has_read_lines: bool,
     pings: usize,
     /// It has made the server's filter fail on input, and has done that filter no other harm.
     awaits_alert: bool,
@@ -63,12 +62,6 @@ impl Client {
 
     /// Sends a record to the server's envelope at that depth, if it has one there.
     pub fn say(&mut self, ledger: &mut Ledger, depth: usize, record: Record) {
-        // If a filter fails to send the handshake of the one inside it, the library holds the error
-        // back, and the connection waits for its handshake timeout.
-        let is_stacked = ledger.transport.layers.len() > 1;
-        if record == Record::Jam && is_stacked && ledger.accounts[self.who].id.is_none() {
-            return;
-        }
         if !self.end.as_mut().is_some_and(|end| end.say(depth, record)) {
             return;
         }
@@ -131,8 +124,6 @@ impl Client {
         let has_other_cause = account.causes.len() > 1
             || account.requests.iter().any(|request| matches!(request, Request::Fail));
         let is_alert_due = self.awaits_alert && !has_other_cause && !account.has_half_closed;
-        // The library can send its FIN without that flush if earlier output was still on its way.
-        let is_alert_due = is_alert_due && !self.has_read_lines;
         let has_alert = end.envelopes().any(|envelope| envelope.has_alert);
         check!(ledger, has_alert || !is_alert_due, "{} got no alert", self.who);
     }
@@ -140,7 +131,6 @@ impl Client {
     fn take(&mut self, ledger: &mut Ledger, bytes: &[u8]) {
         let (mut start, mut searched) = (0, self.unparsed.len());
         self.unparsed.extend(bytes);
-        self.has_read_lines |= !bytes.is_empty();
         while let Some(found) = memchr::memchr2(NEWLINE, NUL, &self.unparsed[searched..]) {
             let end = searched + found;
             ledger.received(self.who, &self.unparsed[start..end], self.unparsed[end]);

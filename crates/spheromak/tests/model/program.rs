@@ -26,9 +26,6 @@ pub struct Program {
     pub limits: Limits,
     pub buffer_bytes: usize,
     pub transport: Transport,
-    /// When two switches are pending, the library lets frames through as soon as the first is done.
-    /// That garbles the input if the codec changes, so such programs keep to one switch at a time.
-    pub avoids_overlapping_switches: bool,
     pub actions: Vec<Action>,
 }
 
@@ -149,23 +146,7 @@ impl Program {
             Dice { mask: random.u64(..) | random.u64(..), random, loops, clients: 1, has_giants };
         let mut actions = vec![Action::Connect];
         actions.extend((0..dice.random.usize(10..120)).map(|_| dice.action()));
-        let avoids_overlapping_switches = actions.iter().any(Action::changes_dialect);
-        Self {
-            loops,
-            workers,
-            limits,
-            buffer_bytes,
-            transport,
-            avoids_overlapping_switches,
-            actions,
-        }
-    }
-}
-
-impl Action {
-    fn changes_dialect(&self) -> bool {
-        let is_change = |request: &Request| matches!(request, Request::ChangeDialect);
-        matches!(self, Self::Ask(_, requests) if requests.iter().any(is_change))
+        Self { loops, workers, limits, buffer_bytes, transport, actions }
     }
 }
 

@@ -313,14 +313,6 @@ impl Run<'_> {
 
     fn finish(mut self) {
         self.sim.advance(Duration::from_secs(1));
-        // The library keeps a connection that is reset in its handshake for the linger timeout.
-        let is_reset_early =
-            |account: &Account| account.id.is_none() && account.causes.contains("io");
-        if self.transport.has_handshake() && self.ledger.lock().accounts.iter().any(is_reset_early)
-        {
-            let linger_timeout = self.ledger.lock().limits.linger_timeout;
-            self.sim.advance(linger_timeout);
-        }
         assert!(self.server.is_finished(), "the drain does not end");
         self.catch_up();
         self.assert_no_violation();

@@ -43,14 +43,8 @@ pub struct Shared(Arc<Mutex<Ledger>>);
 
 impl Shared {
     pub fn new(program: &Program) -> Self {
-        let &Program { limits, buffer_bytes, transport, avoids_overlapping_switches, .. } = program;
-        let ledger = Ledger {
-            limits,
-            buffer_bytes,
-            transport,
-            avoids_overlapping_switches,
-            ..Ledger::default()
-        };
+        let &Program { limits, buffer_bytes, transport, .. } = program;
+        let ledger = Ledger { limits, buffer_bytes, transport, ..Ledger::default() };
         Self(Arc::new(Mutex::new(ledger)))
     }
 
@@ -64,8 +58,6 @@ pub struct Ledger {
     pub limits: Limits,
     pub buffer_bytes: usize,
     pub transport: Transport,
-    /// See [`Program::avoids_overlapping_switches`](crate::program::Program).
-    pub avoids_overlapping_switches: bool,
     pub accounts: Vec<Account>,
     pub by_address: BTreeMap<SocketAddr, usize>,
     /// Every line that the server was given, by its number.

@@ -59,9 +59,7 @@ impl Relay {
         if matches!(pair.plan.upstream, Upstream::Refusing | Upstream::Silent) {
             pair.put_at_risk();
         }
-        // A stopping loop fails the connect at once. If that is then linked, the library takes it
-        // for an orderly end and gives the front a clean EOF.
-        if pair.plan.moment == Moment::WhileConnecting && !pairs.is_stopped {
+        if pair.plan.moment == Moment::WhileConnecting {
             self.link(cx, pairs);
         }
     }
