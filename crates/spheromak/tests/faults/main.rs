@@ -16,12 +16,15 @@ mod crowds;
 #[cfg(target_os = "linux")]
 mod fallback;
 mod framing;
+mod holding;
 mod identity;
 mod moves;
 mod ordering;
 mod panics;
 mod sending;
+mod silence;
 mod stopping;
+mod switching;
 mod tasks;
 mod timers;
 mod topics;

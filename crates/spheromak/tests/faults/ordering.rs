@@ -188,3 +188,40 @@ fn a_publication_made_in_a_late_reply_does_not_overtake_one_that_waits() {
         client.expect("reply\nfirst\nsecond\n");
     });
 }
+
+#[test]
+fn mail_never_lands_between_two_writes_of_one_callback() {
+    everywhere(|rig| {
+        let server = rig.serve(lines(|cx, line| {
+            cx.send("first");
+            cx.handle().send("mail").unwrap();
+            match line {
+                "subscribe" => assert!(cx.subscribe("room")),
+                "unsubscribe" => assert!(cx.unsubscribe("room")),
+                _ => cx.publish("elsewhere", "news"),
+            }
+            cx.send("second");
+        }));
+        let mut client = server.connect();
+        for line in ["subscribe\n", "publish\n", "unsubscribe\n"] {
+            client.send(line);
+            client.expect("first\nsecond\nmail\n");
+        }
+    });
+}
+
+#[test]
+fn a_connections_own_publication_stays_ahead_of_its_later_send_and_brings_no_mail_with_it() {
+    everywhere(|rig| {
+        let script = lines(|cx, _| {
+            cx.send("first");
+            cx.handle().send("mail").unwrap();
+            cx.publish("room", "published");
+            cx.send("second");
+        });
+        let server = rig.serve(script.on_open(|_, cx| assert!(cx.subscribe("room"))));
+        let mut client = server.connect();
+        client.send("go\n");
+        client.expect("first\npublished\nsecond\nmail\n");
+    });
+}

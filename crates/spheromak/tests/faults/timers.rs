@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use spheromak::Limits;
-use spheromak::codec::Raw;
+use spheromak::codec::{Lines, Raw};
+use spheromak::{Limits, Server, TimerId};
 
 use crate::rig::*;
 
@@ -188,5 +188,45 @@ fn each_message_puts_off_the_heartbeat_of_its_direction() {
         let start = rig.now();
         client.expect_last("pingping");
         assert!((ms(240)..ms(260)).contains(&(rig.now() - start)));
+    });
+}
+
+#[test]
+fn each_of_many_timers_is_still_cancelled_and_reset_by_its_id_after_two_moves() {
+    const TIMERS: u64 = 300;
+
+    simulated(|rig| {
+        let script = Script::<Lines, Vec<TimerId>>::new(|timers, cx, _| {
+            // Of each three, one is cancelled, one is moved ahead of all others, and one is left.
+            for (number, &timer) in (0..).zip(&*timers) {
+                match number % 3 {
+                    0 => assert!(cx.cancel(timer) && !cx.cancel(timer) && !cx.reset(timer, ms(1))),
+                    1 => assert!(cx.reset(timer, ms(TIMERS - number))),
+                    _ => {}
+                }
+            }
+        });
+        let script = script.on_open(|timers, cx| {
+            for number in 0..TIMERS {
+                timers.push(cx.after(ms(500 + number), move |_, cx| cx.send(number.to_string())));
+            }
+            cx.move_to((cx.loop_index() + 1) % 3);
+        });
+        let script = script.on_moved(|_, cx| {
+            note("moved");
+            match count("moved") {
+                1 => cx.move_to((cx.loop_index() + 1) % 3),
+                _ => cx.send("moved twice"),
+            }
+        });
+        let server = rig.start(Server::new().loops(3).listen(rig.address(), script.factory()));
+        let mut client = server.connect();
+        client.expect("moved twice\n");
+        client.send("change them\n");
+        let reset = (0..TIMERS).filter(|number| number % 3 == 1).rev();
+        let left = (0..TIMERS).filter(|number| number % 3 == 2);
+        for number in reset.chain(left) {
+            assert_eq!(client.line(), number.to_string());
+        }
     });
 }

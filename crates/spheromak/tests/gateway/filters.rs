@@ -1,9 +1,10 @@
 //! Filters on top of each other, and on top of TLS.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::mem;
 
 use spheromak::codec::Lines;
+use spheromak::testing::simulate;
 use spheromak::{Filter, Listener, Result, Server, Target};
 
 use crate::rig::{self, Client, KIB, Rig, Script, Served, everywhere, note, pattern};
@@ -231,5 +232,77 @@ fn asking_for_tls_again_replaces_it_and_keeps_the_other_filters() {
         rig.until("both ends have opened", || rig::notes().len() == 2);
         assert_eq!(rig::notes(), ["tls true, a true, b false"; 2]);
         server.run(move |cx| cx.disconnect(id));
+    });
+}
+
+#[test]
+fn a_connection_that_is_reset_in_its_handshake_is_freed_at_once() {
+    simulate(|sim| {
+        let listener = Listener::new("127.0.0.1:1").filter(make::<'a'>);
+        let server = sim.start(Server::new().listen(listener, echo().factory())).unwrap();
+        // The reset comes at each point from before the accept until after the greeting.
+        for steps in 0..20 {
+            let client = server.connect();
+            (0..steps).for_each(|_| _ = sim.step());
+            client.reset();
+            sim.settle();
+            assert_eq!(sim.open_sockets(), 0, "after {steps} steps");
+        }
+    });
+}
+
+/// It is ready from the start, and fails to send anything.
+struct Jammed;
+
+impl Filter for Jammed {
+    fn receive(&mut self, wire: &mut [u8], plain: &mut Vec<u8>) -> Result<()> {
+        plain.extend_from_slice(wire);
+        Ok(())
+    }
+
+    fn send(&mut self, _: &[u8], _: &mut Vec<u8>) -> Result<()> {
+        Err("jammed".into())
+    }
+
+    fn flush(&mut self, _: &mut Vec<u8>) {}
+
+    fn finish(&mut self, _: &mut Vec<u8>) {}
+
+    fn is_ready(&self) -> bool {
+        true
+    }
+
+    fn has_ended(&self) -> bool {
+        false
+    }
+}
+
+#[test]
+fn a_filter_that_cannot_carry_the_handshake_of_the_one_inside_it_closes_at_once() {
+    simulate(|sim| {
+        let listener = Listener::new("127.0.0.1:1").filter(|| Ok(Jammed)).filter(make::<'a'>);
+        let server = sim.start(Server::new().listen(listener, echo().factory())).unwrap();
+        let _client = server.connect();
+        sim.settle();
+        assert_eq!(sim.open_sockets(), 0);
+    });
+}
+
+#[test]
+fn a_failed_filters_alert_follows_the_output_that_was_on_its_way() {
+    simulate(|sim| {
+        sim.set_buffer_bytes(KIB);
+        let listener = Listener::new("127.0.0.1:1").filter(make::<'a'>);
+        let talker = spheromak::from_fn(Lines::default(), |connection, _| {
+            connection.write([b'.'; 4 * KIB]);
+        });
+        let server = sim.start(Server::new().listen(listener, talker)).unwrap();
+        let mut client = server.connect();
+        client.send("<a\n");
+        sim.settle();
+        client.send("?");
+        sim.settle();
+        let received = io::read_to_string(client).unwrap();
+        assert_eq!(received.replace("a.", ""), "<!");
     });
 }

@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use spheromak::codec::Raw;
 use spheromak::{ConnId, Limits, LinkError, Server};
 
 use crate::rig::{self, Client, KIB, MIB, Rig, Served, everywhere, ms, on_tcp, pattern};
@@ -286,5 +287,24 @@ fn tls_ends_at_a_link_with_backpressure_and_half_close() {
         client.half_close();
         client.expect_pattern(0..sent);
         client.expect_eof();
+    });
+}
+
+#[test]
+fn a_link_to_a_connect_that_is_killed_before_it_opens_ends_in_a_reset() {
+    rig::simulated(|rig| {
+        let upstream = rig.serve(rig::echo()).address().clone();
+        let gateway = rig.serve(rig::echo());
+        let (mut client, id) = gateway.open();
+        rig.assert_asleep();
+        // The loop learns of the stop before it runs the call, and so kills the connect at once.
+        let link_upstream = move |_: &mut rig::Probe<Raw>, cx: &mut rig::Cx<Raw>| {
+            let id = cx.connect(&upstream, rig::echo().probe());
+            cx.link(id).unwrap();
+        };
+        gateway.handle().call(id, link_upstream).unwrap();
+        gateway.handle().stop();
+        assert_eq!(client.rest(), (Vec::new(), Err(ErrorKind::ConnectionReset)));
+        assert_eq!(rig::notes(), ["connect failed: shutdown"]);
     });
 }

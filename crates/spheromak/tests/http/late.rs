@@ -97,3 +97,28 @@ fn a_responder_answers_from_another_thread_while_other_connections_are_served() 
         }
     });
 }
+
+#[test]
+fn a_routes_resume_does_not_let_the_next_request_pass_a_hold() {
+    rig::everywhere(|rig| {
+        let (sender, holds) = mpsc::channel();
+        let router = Router::new()
+            .get("/hold", move |_, exchange| {
+                sender.send(exchange.hold()).unwrap();
+                exchange.connection().resume();
+                Ok(Response::ok().text("held"))
+            })
+            .get("/next", |_, _| {
+                rig::note("next");
+                Ok(Response::ok().text("next"))
+            });
+        let mut client = serve(rig, router).connect();
+        client.send(get("/hold") + &get("/next"));
+        let hold = rig.until_some("the route has run", || holds.try_recv().ok());
+        rig.assert_asleep();
+        assert_eq!(rig::count("next"), 0);
+        drop(hold);
+        assert_eq!(client.reply().summary(), (200, "held"));
+        assert_eq!(client.reply().summary(), (200, "next"));
+    });
+}

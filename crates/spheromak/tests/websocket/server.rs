@@ -5,6 +5,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use spheromak::http::{Http, Router};
+use spheromak::testing::simulate;
 use spheromak::websocket::{Close, Config, Message, SendMessage, WebSocket};
 use spheromak::{CloseReason, Context, Handler, Listener, Result, Running, Server};
 
@@ -229,4 +230,28 @@ fn a_silent_peer_is_pinged_and_then_dropped() {
     let (mut peer, _) = lab.ask(&request(""));
     assert_eq!(peer.read(), frame(PING, ""));
     assert!(lab.next_close().contains("no answer to a ping"));
+}
+
+#[test]
+fn after_the_server_was_frozen_a_quiet_peer_is_pinged_and_has_a_whole_period_to_answer() {
+    const PERIOD: Duration = Duration::from_secs(1);
+
+    simulate(|sim| {
+        let (config, (report, closes)) = (Config::new().heartbeat(PERIOD), mpsc::channel());
+        let router = Router::new().any("/ws", move |request, cx| {
+            Ok(config.upgrade(&request, cx, Obliging(report.clone())))
+        });
+        let server = Server::new().listen("127.0.0.1:1", move || Http::new(router.clone()));
+        let server = sim.start(server).unwrap();
+        let mut peer = server.connect();
+        peer.send(request(""));
+        assert!(peer.received().starts_with(b"HTTP/1.1 101"));
+
+        sim.freeze_for(10 * PERIOD);
+        assert_eq!(peer.received(), bare(PING, ""));
+        sim.advance(PERIOD * 99 / 100);
+        peer.send([masked(PONG, ""), masked(TEXT, "still here")].concat());
+        assert_eq!(peer.received(), bare(TEXT, "still here"));
+        assert_eq!(closes.try_recv().ok(), None);
+    });
 }
