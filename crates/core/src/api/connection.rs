@@ -7,10 +7,11 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use spheromak_driver::Outgoing;
 
 use super::ConnHandle;
 use crate::codec::{Codec, Encoder, Raw};
-use crate::connection::{ConnectionMut, ConnectionState, Hold, InputEnd};
+use crate::connection::{ConnectionMut, ConnectionState, Hold, InputEnd, encode};
 use crate::directory::ConnId;
 use crate::error::{CloseReason, Error};
 use crate::filter::{self, Filter};
@@ -58,7 +59,7 @@ impl Connection<'_> {
         {
             return self.write(payload);
         }
-        if let Err(error) = self.for_writing().write_message(kind, payload) {
+        if let Err(error) = self.append(|queue, encoder| encode(encoder, kind, payload, queue)) {
             self.close_with(error);
         }
     }
@@ -73,6 +74,24 @@ impl Connection<'_> {
         self.write_with(|out| out.extend_from_slice(bytes));
     }
 
+    /// Lets `write` append to the output. It is called from one place only, so that it is inlined.
+    #[inline(always)]
+    fn append<T>(&mut self, write: impl FnOnce(&mut Outgoing, Encoder) -> T) -> T {
+        let connection = self.for_writing();
+        let encoder = connection.encoder();
+        let (queue, follow_up_from) = connection.begin_write();
+        let result = write(queue, encoder);
+        if queue.len() >= follow_up_from {
+            self.end_write();
+        }
+        result
+    }
+
+    #[inline(never)]
+    fn end_write(&mut self) {
+        self.stored_mut().end_write();
+    }
+
     /// Returns what is left to queue.
     fn send_directly<'b>(&mut self, bytes: &'b [u8]) -> &'b [u8] {
         let Some(sent_bytes) = self.for_writing().send_directly(bytes) else {
@@ -83,20 +102,20 @@ impl Connection<'_> {
     }
 
     /// Lets `encode` append to the output buffer in place. Leave alone what is already in it.
-    #[inline]
+    #[inline(always)]
     pub fn write_with<T>(&mut self, encode: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        self.for_writing().write(|queue| encode(queue.buffer()))
+        self.append(|queue, _| encode(queue.buffer()))
     }
 
     /// Queues bytes as they are, by reference if they are many.
     pub fn write_shared(&mut self, bytes: &Bytes) {
-        self.for_writing().write(|queue| queue.push_shared(bytes));
+        self.append(|queue, _| queue.push_shared(bytes));
     }
 
     /// Queues a range of a file, which the kernel sends without a copy unless there is a filter.
     /// It counts as queued output. If the file turns out shorter, the connection closes with an error.
     pub fn send_file(&mut self, file: impl Into<Arc<File>>, range: Range<u64>) {
-        self.for_writing().write(|queue| queue.push_file(file.into(), range));
+        self.append(|queue, _| queue.push_file(file.into(), range));
     }
 
     /// The function that frames the messages sent to this connection.

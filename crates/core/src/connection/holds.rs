@@ -30,7 +30,8 @@ impl Hold {
     }
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(4))]
 pub(super) struct Holds {
     /// A bit for each [`Hold`].
     parties: u16,
@@ -41,7 +42,8 @@ pub(super) struct Holds {
 impl Holds {
     #[inline]
     pub(super) fn is_empty(self) -> bool {
-        self == Self::default()
+        // Every frame asks this. Written so, and with both in one word, it is one comparison.
+        u32::from(self.claims) << 16 | u32::from(self.parties) == 0
     }
 
     #[inline]

@@ -38,6 +38,7 @@ pub(crate) use lifecycle::{InputEnd, Released};
 pub(crate) use receiving::{AtEof, Intake};
 pub(crate) use replies::Answer;
 pub(crate) use timeouts::sweep_period;
+pub(crate) use writing::encode;
 
 use crate::callback::{Callback, Session};
 use crate::codec::{Codec, Encoder, Raw};

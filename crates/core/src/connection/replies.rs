@@ -30,6 +30,8 @@ pub(super) struct Place {
     answer: Option<Answer>,
     /// What was written after this place was taken and before the next was.
     behind: Option<Box<Outgoing>>,
+    /// Its share of the waiting bytes.
+    counted_bytes: usize,
 }
 
 #[derive(Default)]
@@ -82,18 +84,23 @@ impl Replies {
         self.answering.unwrap_or(self.places.len())
     }
 
-    /// The queue behind the place at `index`. Call [`count_waiting`](Self::count_waiting) after writing to it.
+    /// The queue behind the place at `index`. Call [`recount`](Self::recount) after writing to it.
     pub(super) fn behind(&mut self, index: usize) -> &mut Outgoing {
         // It is not from the pool: a few bytes may wait here for long, and the pool's buffers can be large.
         self.places[index].behind.get_or_insert_default()
     }
 
-    pub(super) fn count_waiting(&mut self, written_bytes: usize) {
-        self.waiting_bytes += written_bytes;
+    pub(super) fn recount(&mut self, index: usize) {
+        let place = &mut self.places[index];
+        let now = place.behind.as_ref().map_or(0, |behind| behind.len());
+        self.waiting_bytes = self.waiting_bytes + now - mem::replace(&mut place.counted_bytes, now);
     }
 
     pub(super) fn reserve(&mut self, serial: u32, request_bytes: usize, answer: Option<Answer>) {
-        self.places.insert(self.cursor(), Place { serial, request_bytes, answer, behind: None });
+        self.places.insert(
+            self.cursor(),
+            Place { serial, request_bytes, answer, behind: None, counted_bytes: 0 },
+        );
         self.request_bytes += request_bytes;
         if let Some(index) = &mut self.answering {
             *index += 1;
@@ -127,9 +134,8 @@ impl Replies {
     pub(super) fn remove_answered(&mut self) -> Option<Box<Outgoing>> {
         let place = self.places.remove(self.answering?)?;
         self.request_bytes -= place.request_bytes;
-        let behind = place.behind?;
-        self.waiting_bytes = self.waiting_bytes.saturating_sub(behind.len());
-        Some(behind)
+        self.waiting_bytes -= place.counted_bytes;
+        place.behind
     }
 
     pub(super) fn end_answer(&mut self) {
@@ -141,11 +147,11 @@ impl Replies {
         let index = self.cursor();
         let later = self.places.split_off(self.places.len().min(index + 1));
         if let Some(place) = self.places.get_mut(index) {
-            place.behind = None;
+            (place.behind, place.counted_bytes) = (None, 0);
         }
         let places = self.places.iter();
         self.request_bytes = places.clone().map(|place| place.request_bytes).sum();
-        self.waiting_bytes = places.filter_map(|place| Some(place.behind.as_ref()?.len())).sum();
+        self.waiting_bytes = places.map(|place| place.counted_bytes).sum();
         later
     }
 
@@ -157,7 +163,6 @@ impl Replies {
     /// Readies it for another connection.
     pub(super) fn trim(&mut self) {
         debug_assert!(self.is_empty() && !self.is_answering());
-        self.waiting_bytes = 0;
         self.places.shrink_to(128);
         self.strand.take_if(|strand| Arc::strong_count(strand) > 1);
     }

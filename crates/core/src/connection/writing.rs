@@ -59,30 +59,33 @@ impl ConnectionState {
 }
 
 impl<'a> ConnectionMut<'a> {
-    /// Lets `write` append to the output, on the connection's own behalf.
+    /// Begins a write of its own. Returns the queue to append to, and the length from which the
+    /// caller must then call [`end_write`](Self::end_write). Most writes end below that.
     #[inline(always)]
-    pub(crate) fn write<T>(&mut self, write: impl FnOnce(&mut Outgoing) -> T) -> T {
-        // This is every reply of a batch but the first, so it does the least that it can.
-        let in_flight_bytes = self.output.in_flight_bytes();
-        if self.life.takes_output()
+    pub(crate) fn begin_write(self) -> (&'a mut Outgoing, usize) {
+        // Every reply of a batch but the first finds all this so, and has nothing more to do.
+        let is_routine = self.life.takes_output()
             && self.need != Need::Nothing
             && !self.owes_replies()
-            && let Some(queue) = self.state.output.existing_queue()
-        {
-            let result = write(queue);
-            if queue.len() + in_flight_bytes > self.toolbox.limits().high_water_bytes {
-                self.reborrow().push_back_own();
-            }
-            return result;
+            && self.output.has_queue();
+        if !is_routine {
+            let Self { state, slot, toolbox, spares, agenda } = self;
+            return Self::new(state, slot, toolbox, spares, agenda).begin_other_write();
         }
-        let destination = self.own_destination();
-        let mut this = self.reborrow();
-        let result = this.write_to(destination, write);
-        this.finish_own_write(destination);
-        result
+        let room =
+            self.toolbox.limits().high_water_bytes.saturating_sub(self.output.in_flight_bytes());
+        (self.state.output.existing_queue().expect("it has a queue"), room)
     }
 
-    fn finish_own_write(&mut self, destination: Destination) {
+    #[inline(never)]
+    fn begin_other_write(self) -> (&'a mut Outgoing, usize) {
+        let destination = self.own_destination();
+        (self.into_queue(destination), 0)
+    }
+
+    pub(crate) fn end_write(&mut self) {
+        let destination = self.own_destination();
+        self.note_written(destination);
         if destination != Destination::Nowhere {
             self.schedule_flush();
             if self.is_over_high_water() {
@@ -92,34 +95,29 @@ impl<'a> ConnectionMut<'a> {
     }
 
     #[inline]
-    pub(super) fn write_to<T>(
-        &mut self,
-        destination: Destination,
-        write: impl FnOnce(&mut Outgoing) -> T,
-    ) -> T {
-        let queue = match destination {
-            Destination::Queue => self.state.output.queue(&mut self.spares.outputs),
-            Destination::BehindReply(index) => self.extras().replies.behind(index),
-            Destination::Nowhere => &mut self.spares.void,
-        };
-        let before = queue.len();
-        let result = write(queue);
-        match destination {
-            Destination::Queue => {}
-            Destination::BehindReply(_) => {
-                let written_bytes = queue.len().saturating_sub(before);
-                self.extras().replies.count_waiting(written_bytes);
-            }
-            Destination::Nowhere => queue.reset(0),
-        }
-        result
+    pub(super) fn write_to(&mut self, destination: Destination, write: impl FnOnce(&mut Outgoing)) {
+        write(self.reborrow().into_queue(destination));
+        self.note_written(destination);
     }
 
-    /// Frames and queues a message of its own. The error is its encoder's.
-    #[inline(always)]
-    pub(crate) fn write_message(&mut self, kind: u8, payload: &[u8]) -> Result<()> {
-        let encoder = self.encoder;
-        self.write(|queue| encode(encoder, kind, payload, queue))
+    #[inline]
+    fn into_queue(self, destination: Destination) -> &'a mut Outgoing {
+        match destination {
+            Destination::Queue => self.state.output.queue(&mut self.spares.outputs),
+            Destination::BehindReply(index) => {
+                self.state.extras.as_mut().expect("it owes a reply").replies.behind(index)
+            }
+            Destination::Nowhere => &mut self.spares.void,
+        }
+    }
+
+    #[inline]
+    fn note_written(&mut self, destination: Destination) {
+        match destination {
+            Destination::Queue => {}
+            Destination::BehindReply(index) => self.extras().replies.recount(index),
+            Destination::Nowhere => self.spares.void.reset(0),
+        }
     }
 
     /// The buffer for the codec's last words, which go out although the connection is closing.
@@ -133,12 +131,14 @@ impl<'a> ConnectionMut<'a> {
 
     /// Has `callback` told when all that is written so far has been sent, or that it will not be.
     pub(crate) fn when_sent(&mut self, callback: SentCallback) {
-        if self.own_destination() == Destination::Nowhere {
+        let destination = self.own_destination();
+        if destination == Destination::Nowhere {
             return self.extras().marks.get_or_insert_default().refuse(callback);
         }
         let mark = self.toolbox.next_serial();
         self.extras().marks.get_or_insert_default().wait_for(mark, callback);
-        self.write(|queue| queue.push_mark(mark));
+        self.write_to(destination, |queue| queue.push_mark(mark));
+        self.end_write();
     }
 }
 
@@ -290,8 +290,13 @@ impl ConnectionMut<'_> {
 }
 
 /// Leaves no half of a message behind if the encoder refuses it.
-#[inline]
-fn encode(encoder: Encoder, kind: u8, payload: &[u8], queue: &mut Outgoing) -> Result<()> {
+#[inline(always)]
+pub(crate) fn encode(
+    encoder: Encoder,
+    kind: u8,
+    payload: &[u8],
+    queue: &mut Outgoing,
+) -> Result<()> {
     let buffer = queue.buffer();
     let length = buffer.len();
     // The message is built here, because copying one that was just written stalls the processor.
