@@ -60,7 +60,8 @@ mod watchers;
 
 pub use accept::{Arrival, Balance, Listener, ListenerId, ParseBalanceError};
 pub use api::{
-    ConnHandle, Connection, Context, LoopContext, LoopHandle, Reconnecting, Ticket, TimerId,
+    ConnHandle, Connection, Context, InputHold, LoopContext, LoopHandle, Reconnecting, Ticket,
+    TimerId,
 };
 pub use bytes::Bytes;
 pub use callback::TopicObserver;

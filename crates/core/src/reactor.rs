@@ -3,6 +3,7 @@
 //! No part knows another beside it. What one must hear from another passes through here.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
@@ -128,6 +129,13 @@ impl Reactor {
         (&mut self.links, &mut self.table)
     }
 
+    /// Like [`links_mut`](Self::links_mut), for a step that may close the other end of a link.
+    /// That end may be a subscriber, so what this loop has published before comes first.
+    pub(crate) fn links_for_closing(&mut self) -> (&mut Links, &mut Table) {
+        self.send_publications();
+        self.links_mut()
+    }
+
     pub(crate) fn dialer_mut(&mut self) -> (&mut Dialer, &mut Table) {
         (&mut self.dialer, &mut self.table)
     }
@@ -148,13 +156,13 @@ impl Reactor {
     /// A connection whose output is about to change. What this loop has published before comes first.
     #[inline(always)]
     pub(crate) fn for_writing(&mut self, slot: u32) -> ConnectionMut<'_> {
-        self.topics.catch_up(&mut self.table, slot);
+        self.catch_up(slot);
         self.table.get_mut(slot)
     }
 
     /// Like [`for_writing`](Self::for_writing), for a reply that comes from the pool or from a ticket.
     pub(crate) fn for_late_reply(&mut self, slot: u32) -> (&mut Jobs, ConnectionMut<'_>) {
-        self.topics.catch_up(&mut self.table, slot);
+        self.catch_up(slot);
         (&mut self.jobs, self.table.get_mut(slot))
     }
 
@@ -212,7 +220,8 @@ impl Reactor {
         self.turn.expects_tasks
             || !self.turn.tasks.is_empty()
             || self.table.has_scheduled()
-            || self.has_outgoing_mail()
+            || self.needs_exchange()
+            || self.mailroom.has_unacknowledged()
             || self.jobs.has_pending()
             || self.dialer.has_lookups()
             || self.topics.has_unobserved()
@@ -230,8 +239,9 @@ impl Reactor {
         let had_events = self.dispatch_events(state);
         let is_stopping = is_rung && self.shared.group().phase() == Phase::Stopping;
         let had_timers = !is_stopping && self.run_timers(state, started_at);
-        if is_rung {
-            self.turn.expects_tasks = true;
+        self.turn.expects_tasks |= is_rung;
+        // The mail is taken after the tasks, so what a thread has sent before it posted comes first.
+        if self.take_tasks() || is_rung {
             self.exchange_mail();
         }
         self.run_tasks(state, TASKS_PER_TURN);
@@ -266,8 +276,8 @@ impl Reactor {
                 Event::Connected(slot, result) => {
                     self.dialer.connected(&mut self.table, slot, result)
                 }
-                Event::Released(slot, stream) => self.released(slot, stream),
-                Event::Accepted(id, result) => self.accepted(state, id, result),
+                Event::Released(slot, stream) => self.on_released(slot, stream),
+                Event::Accepted(id, result) => self.on_accepted(state, id, result),
                 Event::Ready(id, ready) => self.serve_watch(state, id, ready),
             }
         }
@@ -287,16 +297,20 @@ impl Reactor {
             match due {
                 Due::Once(callback) => _ = self.guard("a timer", |this| callback(this, state)),
                 Due::Every(key, mut callback) => {
-                    match self.guard("a timer", |this| callback(this, state)) {
-                        Some(()) => self.toolbox_mut().timers.put_back(key, callback),
-                        None => _ = self.toolbox_mut().timers.cancel(key),
+                    // If the callback has cancelled its timer, putting it back runs its destructor.
+                    let beat = |this: &mut Self| {
+                        callback(this, state);
+                        this.toolbox_mut().timers.put_back(key, callback);
+                    };
+                    if self.guard("a timer", beat).is_none() {
+                        self.toolbox_mut().timers.cancel(key);
                     }
                 }
                 Due::Chore(chore) => self.do_chore(state, chore),
                 Due::Connection { slot, key, callback } => {
                     Visit::new(self, state, slot).run_timer(key, callback)
                 }
-                Due::Deadline(slot) => self.table.get_mut(slot).deadline_passed(),
+                Due::Deadline(slot) => self.for_writing(slot).deadline_passed(),
                 Due::Silence { slot, periods } => {
                     Visit::new(self, state, slot).report_silence(periods)
                 }
@@ -307,6 +321,8 @@ impl Reactor {
     }
 
     fn do_chore(&mut self, state: &mut dyn Any, chore: Chore) {
+        // A chore may close a subscriber, which must have had what was published before.
+        self.send_publications();
         match chore {
             Chore::Routine(Routine::SweepIdle) => self.table.sweep_idle(),
             Chore::Routine(Routine::SweepStalled) => self.table.sweep_stalled(),
@@ -322,17 +338,23 @@ impl Reactor {
         }
     }
 
+    /// Takes the tasks from the port, once those taken before have run. Returns whether there were any.
+    fn take_tasks(&mut self) -> bool {
+        if !self.turn.expects_tasks || !self.turn.tasks.is_empty() {
+            return false;
+        }
+        let port = self.shared.group().port(self.table.toolbox().loop_index());
+        let count = port.take_tasks(&mut self.turn.tasks);
+        self.turn.expects_tasks = count >= BURST_TASKS;
+        count > 0
+    }
+
     fn run_tasks(&mut self, state: &mut dyn Any, budget: usize) {
-        if !self.turn.expects_tasks && self.turn.tasks.is_empty() {
-            return;
+        if !self.turn.tasks.is_empty() {
+            let mut tasks = mem::take(&mut self.turn.tasks);
+            tasks.run(self, state, budget);
+            self.turn.tasks = tasks;
         }
-        let mut tasks = mem::take(&mut self.turn.tasks);
-        if tasks.is_empty() {
-            self.turn.expects_tasks = self.port().take_tasks(&mut tasks) >= BURST_TASKS;
-        }
-        self.deliver_waiting_publications();
-        tasks.run(self, state, budget);
-        self.turn.tasks = tasks;
     }
 
     /// Acts on a drain or a stop that has been asked for.
@@ -375,7 +397,7 @@ impl Reactor {
                 .for_each(|(id, name)| self.jobs.look_up(id, name));
         }
         self.jobs.submit();
-        if self.has_outgoing_mail() {
+        if self.needs_exchange() {
             self.exchange_mail();
         }
         self.mailroom.acknowledge();
@@ -419,6 +441,8 @@ impl Reactor {
         self.port().refuse_tasks();
         self.run_tasks(state, usize::MAX);
         self.turn.expects_tasks = true;
+        self.take_tasks();
+        self.exchange_mail();
         self.run_tasks(state, usize::MAX);
         self.exchange_mail();
         let last_mail = self.mailroom.close_inbox();
@@ -442,21 +466,21 @@ impl Reactor {
         self.shared.loop_finished();
     }
 
-    fn accepted(&mut self, state: &mut dyn Any, id: u64, result: io::Result<Stream>) {
+    fn on_accepted(&mut self, state: &mut dyn Any, id: u64, result: io::Result<Stream>) {
         let Some(client) = self.acceptors.accepted(self.table.toolbox_mut(), id, result) else {
             return;
         };
         let (loop_index, group) = (client.loop_index(), self.shared.group());
         if loop_index == self.toolbox().loop_index() {
-            return self.serve(state, client);
+            return self.open_client(state, client);
         }
-        let serve = move |there: &mut Self, state: &mut dyn Any| there.serve(state, client);
-        if group.port(loop_index).post(serve, usize::MAX).is_err() {
+        let open = move |there: &mut Self, state: &mut dyn Any| there.open_client(state, client);
+        if group.port(loop_index).post(open, usize::MAX).is_err() {
             group.remove_client(loop_index);
         }
     }
 
-    fn serve(&mut self, state: &mut dyn Any, client: Client) {
+    fn open_client(&mut self, state: &mut dyn Any, client: Client) {
         match client.admit(&mut self.table) {
             Some(slot) => Visit::new(self, state, slot).service_fully(),
             None => self.shared.group().remove_client(self.toolbox().loop_index()),
@@ -482,23 +506,44 @@ impl Reactor {
 
 /// Mail.
 impl Reactor {
-    /// Sends a letter at the end of the turn, behind what this loop has published so far.
+    /// Sends a letter by the end of the turn, behind what this loop has published so far.
     pub(crate) fn mail(&mut self, to: ConnId, content: Content) -> Result<(), SendError> {
-        self.mailroom.add_publications(self.topics.take_batches(&mut self.table));
+        self.send_publications();
         self.mailroom.add_letter(to, content)
     }
 
+    /// Delivers what this loop has published to its own subscribers, and mails it to the other loops.
+    /// Both happen in one step, so no client can see a message that another loop could still miss.
+    pub(crate) fn send_publications(&mut self) {
+        if self.topics.has_open_batch() {
+            self.mailroom.send_publications(self.topics.deliver_open_batch(&mut self.table));
+        }
+    }
+
+    /// Sees to it that a subscriber has had what this loop has published.
+    #[inline(always)]
+    fn catch_up(&mut self, slot: u32) {
+        if self.topics.has_open_batch() && self.topics.is_subscriber(slot) {
+            self.send_publications();
+        }
+    }
+
     #[inline]
-    fn has_outgoing_mail(&self) -> bool {
-        self.mailroom.has_outgoing() || self.topics.has_unsent()
+    fn needs_exchange(&self) -> bool {
+        self.mailroom.needs_exchange() || self.topics.has_open_batch()
     }
 
     /// Sends the outbox, and then delivers the inbox. In that order, what this loop has mailed to a
     /// connection that is moving here arrives before this loop can write to it directly.
     fn exchange_mail(&mut self) {
-        self.mailroom.add_publications(self.topics.take_batches(&mut self.table));
+        // What a callback has sent through a handle is older than what it published afterwards.
+        if self.topics.has_open_batch()
+            && let Some(mail) = self.mailroom.collect_unless_arrival()
+        {
+            self.deliver_all(mail);
+        }
+        self.send_publications();
         self.mailroom.send_outbox();
-        self.topics.note_sent();
         let mail = self.mailroom.collect();
         self.deliver_all(mail);
     }
@@ -518,12 +563,12 @@ impl Reactor {
 
     fn deliver_all(&mut self, mut mail: Vec<Mail>) {
         debug_assert!(self.toolbox().counters().running().is_none(), "mail came inside a callback");
-        let mut newcomers = Vec::new();
+        let mut newcomers = BTreeSet::new();
         for mail in mail.drain(..) {
             match mail {
                 Mail::Letter(to, content) => self.deliver(to, content),
                 Mail::Published(batch) => self.topics.receive(&mut self.table, &batch, &newcomers),
-                Mail::Arrival(parcel) => newcomers.push(self.arrive(*parcel)),
+                Mail::Arrival(parcel) => _ = newcomers.insert(self.arrive(*parcel)),
             }
         }
         self.mailroom.give_back(mail);
@@ -543,6 +588,7 @@ impl Reactor {
             }
             Content::Resolved(found) => self.dialer.resolved(&mut self.table, slot, found),
             Content::AskDrain => self.table.get_mut(slot).promise_drain(),
+            Content::ReleaseInput => self.table.get_mut(slot).remove_token(),
             Content::Close => self.for_writing(slot).close_from_elsewhere(),
             Content::Abort => self.table.get_mut(slot).abort(CloseReason::Aborted),
         }
@@ -585,7 +631,10 @@ impl Reactor {
     /// Ends a dead connection, and tells the parts that others can see it through. Its handler is
     /// told next, and then it is [dismantled](Self::dismantle).
     pub(crate) fn end_connection(&mut self, slot: u32) -> Ending {
-        self.links.unlink(&mut self.table, slot);
+        if self.table.get(slot).is_linked() {
+            let (links, table) = self.links_for_closing();
+            links.unlink(table, slot);
+        }
         let ending = self.table.end(slot);
         self.topics.connection_ended(slot);
         self.dialer.connection_ended(&mut self.table, slot, ending.outcome == Outcome::Closed);
@@ -609,7 +658,7 @@ impl Reactor {
     }
 
     /// The driver has given a socket back.
-    fn released(&mut self, slot: u32, stream: Stream) {
+    fn on_released(&mut self, slot: u32, stream: Stream) {
         match self.table.get_mut(slot).released() {
             Released::Free { resets } => {
                 if resets {
@@ -654,7 +703,9 @@ impl Reactor {
         for mail in undelivered {
             match mail {
                 Mail::Letter(to, content) => self.deliver(to, content),
-                Mail::Published(batch) => self.topics.deliver_to(&mut self.table, slot, &batch),
+                Mail::Published(batch) => {
+                    self.topics.deliver_to(&mut self.table, &[slot].into(), &batch)
+                }
                 Mail::Arrival(_) => unreachable!("a parcel holds no parcel"),
             }
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use spheromak_driver::Outgoing;
 
-use super::ConnHandle;
+use super::{ConnHandle, InputHold};
 use crate::codec::{Codec, Encoder, Raw};
 use crate::connection::{ConnectionMut, ConnectionState, Hold, InputEnd, encode};
 use crate::directory::ConnId;
@@ -92,7 +92,7 @@ impl Connection<'_> {
         self.stored_mut().end_write();
     }
 
-    /// Returns what is left to queue.
+    /// Offers `bytes` to the kernel without queueing them first. Returns what is left to queue.
     fn send_directly<'b>(&mut self, bytes: &'b [u8]) -> &'b [u8] {
         let Some(sent_bytes) = self.for_writing().send_directly(bytes) else {
             return bytes;
@@ -160,22 +160,34 @@ impl Connection<'_> {
         self.stored_mut().release(Hold::Pause);
     }
 
-    /// Pauses the input as [`pause`](Self::pause) does, but is counted: the input goes on when each
-    /// call has had its [`release_input`](Self::release_input), and `resume` does not undo it. So a
-    /// protocol, a rate limit and the handler can each hold the input without knowing of the others.
+    /// Pauses the input as [`pause`](Self::pause) does, for as long as the result is kept.
+    ///
+    /// Holds are counted, and nothing else undoes one: not `resume`, a link, a move or a switch of
+    /// handlers. So a protocol, a rate limit and the handler can each hold the input without knowing
+    /// of the others.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use spheromak::{Context, Handler};
+    ///
+    /// fn slow_down<H: Handler>(cx: &mut Context<H>) {
+    ///     let hold = cx.hold_input();
+    ///     cx.after(Duration::from_millis(100), |_, cx| cx.release_input(hold));
+    /// }
+    /// ```
     ///
     /// # Panics
-    /// If the input has 65,535 such holds already.
-    pub fn hold_input(&mut self) {
-        self.stored_mut().add_claim();
+    /// If the input has 65,535 holds already.
+    pub fn hold_input(&mut self) -> InputHold {
+        self.stored_mut().add_token();
+        InputHold::new(self.handle())
     }
 
-    /// Undoes one [`hold_input`](Self::hold_input).
-    ///
-    /// # Panics
-    /// If there is none to undo.
-    pub fn release_input(&mut self) {
-        self.stored_mut().remove_claim();
+    /// Ends a hold at once. Dropping it does the same, on any thread, but by mail and so a little later.
+    pub fn release_input(&mut self, hold: InputHold) {
+        if hold.redeem_for(self.id()) {
+            self.stored_mut().remove_token();
+        }
     }
 
     /// Joins this connection to another of this loop, which may still be connecting. From now on
@@ -309,6 +321,7 @@ impl<'a> Connection<'a> {
         self.slot
     }
 
+    /// The connection as the table stores it.
     #[inline(always)]
     fn stored(&self) -> &ConnectionState {
         self.reactor.table().get(self.slot)

@@ -110,6 +110,9 @@ impl<S> fmt::Debug for LoopHandle<S> {
 }
 
 /// Reaches a connection from any thread, wherever it moves. One thread's calls keep their order.
+///
+/// They travel as mail, also from the connection's own loop. So what a callback writes through its
+/// context can overtake what it has sent through a handle.
 #[derive(Clone)]
 pub struct ConnHandle {
     post: Arc<PostOffice>,
@@ -216,6 +219,32 @@ impl<H, S> Drop for Ticket<H, S> {
 impl<H, S> fmt::Debug for Ticket<H, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Ticket").field(&self.connection.id).finish()
+    }
+}
+
+/// Keeps a connection's input paused until it is dropped or released; see
+/// [`Connection::hold_input`](crate::Connection::hold_input).
+#[derive(Debug)]
+#[must_use = "dropping it lets the input go on"]
+pub struct InputHold(Option<ConnHandle>);
+
+impl InputHold {
+    pub(super) fn new(connection: ConnHandle) -> Self {
+        Self(Some(connection))
+    }
+
+    /// Returns whether it holds connection `id`, which the caller is then to release. A hold on
+    /// another connection ends as it does when it is dropped.
+    pub(super) fn redeem_for(mut self, id: ConnId) -> bool {
+        self.0.take_if(|connection| connection.id == id).is_some()
+    }
+}
+
+impl Drop for InputHold {
+    fn drop(&mut self) {
+        if let Some(connection) = self.0.take() {
+            connection.post.post(connection.id, Content::ReleaseInput);
+        }
     }
 }
 

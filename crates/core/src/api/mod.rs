@@ -11,6 +11,6 @@ mod watches;
 
 pub use connection::Connection;
 pub use context::Context;
-pub use handles::{ConnHandle, LoopHandle, Reconnecting, Ticket};
+pub use handles::{ConnHandle, InputHold, LoopHandle, Reconnecting, Ticket};
 pub use loop_context::LoopContext;
 pub use timers::TimerId;

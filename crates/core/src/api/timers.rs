@@ -168,10 +168,13 @@ impl Connection<'_> {
     ///
     /// It is meant for a protocol's heartbeat, and takes under half the memory of
     /// [`on_read_idle`](Self::on_read_idle). A connection has one such watch: a later call replaces it,
-    /// and a [switch](Context::switch) of handlers ends it.
-    pub fn watch_silence(&mut self, period: Duration) {
+    /// and `None` or a [switch](Context::switch) of handlers ends it.
+    pub fn watch_silence(&mut self, period: impl Into<Option<Duration>>) {
         let (slot, toolbox) = (self.slot(), self.toolbox_mut());
-        toolbox.timers.watch_silence(slot, toolbox.clock(), period);
+        match period.into() {
+            Some(period) => toolbox.timers.watch_silence(slot, toolbox.clock(), period),
+            None => toolbox.timers.unwatch_silence(slot),
+        }
     }
 
     fn set_timer(

@@ -18,6 +18,7 @@ impl Connection<'_> {
 
     /// Subscribes to a topic, or changes what happens when it lags. Returns whether it is new.
     pub fn subscribe_with(&mut self, topic: impl AsRef<[u8]>, lag: Lag) -> bool {
+        self.send_publications();
         let (slot, (topics, table)) = (self.slot(), self.topics_mut());
         topics.subscribe(table, slot, topic.as_ref(), lag)
     }
@@ -29,8 +30,9 @@ impl Connection<'_> {
     ///
     /// A connection that closes leaves its topics by itself. Leaving them in `on_close` does no harm.
     pub fn unsubscribe(&mut self, topic: impl AsRef<[u8]>) -> bool {
-        let (slot, (topics, table)) = (self.slot(), self.topics_mut());
-        topics.unsubscribe(table, slot, topic.as_ref())
+        self.send_publications();
+        let slot = self.slot();
+        self.topics_mut().0.unsubscribe(slot, topic.as_ref())
     }
 
     /// This connection's topics, in byte order. In `on_close` they are still listed, so that the

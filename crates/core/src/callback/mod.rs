@@ -48,7 +48,7 @@ pub(crate) trait Watcher {
 /// [`Reactor::observe_topics`] installs one.
 ///
 /// It runs on the loop where it was installed, between callbacks, and writes to a connection there
-/// through [`Reactor::connection`]. A panic in it is logged, and the loop goes on.
+/// through [`Reactor::connection`], so that connection must not move. A panic in it is logged, and the loop goes on.
 pub trait TopicObserver: 'static {
     /// These topics have gained their first subscriber, or have lost their last.
     ///

@@ -295,8 +295,10 @@ impl ConnectionMut<'_> {
         };
         let id = self.id;
         self.toolbox.directory().close(id);
-        if !reason.is_orderly() && log::log_enabled!(log::Level::Debug) {
-            let text = reason.to_string();
+        if !reason.is_orderly()
+            && log::log_enabled!(log::Level::Debug)
+            && let Some(text) = self.toolbox.guard("a handler's error", || reason.to_string())
+        {
             self.toolbox.log(log::Level::Debug, format_args!("connection {id} closed: {text:?}"));
         }
         Ending { outcome, reason }

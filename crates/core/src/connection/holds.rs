@@ -35,15 +35,15 @@ impl Hold {
 pub(super) struct Holds {
     /// A bit for each [`Hold`].
     parties: u16,
-    /// The number of holds by code outside the core, such as a protocol's.
-    claims: u16,
+    /// The number of [`InputHold`](crate::InputHold) tokens that code outside the core has.
+    tokens: u16,
 }
 
 impl Holds {
     #[inline]
     pub(super) fn is_empty(self) -> bool {
         // Every frame asks this. Written so, and with both in one word, it is one comparison.
-        u32::from(self.claims) << 16 | u32::from(self.parties) == 0
+        u32::from(self.tokens) << 16 | u32::from(self.parties) == 0
     }
 
     #[inline]
@@ -54,7 +54,7 @@ impl Holds {
     /// Whether the input waits for the user's code, rather than for a queue to empty.
     #[inline]
     pub(super) fn is_for_user(self) -> bool {
-        self.contains(Hold::Pause) || self.contains(Hold::Switch) || self.claims > 0
+        self.contains(Hold::Pause) || self.contains(Hold::Switch) || self.tokens > 0
     }
 
     /// Returns whether the hold is new.
@@ -71,11 +71,11 @@ impl Holds {
         was_held
     }
 
-    pub(super) fn add_claim(&mut self) {
-        self.claims = self.claims.checked_add(1).expect("a connection's input has 65,535 holds");
+    pub(super) fn add_token(&mut self) {
+        self.tokens = self.tokens.checked_add(1).expect("a connection's input has 65,535 holds");
     }
 
-    pub(super) fn remove_claim(&mut self) {
-        self.claims = self.claims.checked_sub(1).expect("a connection's input was not held");
+    pub(super) fn remove_token(&mut self) {
+        self.tokens = self.tokens.checked_sub(1).expect("a token is given back once");
     }
 }

@@ -256,14 +256,14 @@ impl<'a> ConnectionMut<'a> {
         }
     }
 
-    /// Adds one to the holds that code outside the core has on its input.
-    pub(crate) fn add_claim(&mut self) {
-        self.state.holds.add_claim();
+    /// Counts one more [`InputHold`](crate::InputHold) on its input.
+    pub(crate) fn add_token(&mut self) {
+        self.state.holds.add_token();
         self.schedule_service();
     }
 
-    pub(crate) fn remove_claim(&mut self) {
-        self.state.holds.remove_claim();
+    pub(crate) fn remove_token(&mut self) {
+        self.state.holds.remove_token();
         self.schedule_service();
     }
 
@@ -291,6 +291,10 @@ impl<'a> ConnectionMut<'a> {
         let is_held = self.is_held();
         if let Some(wants_input) = self.state.life.update_reading(is_held) {
             self.toolbox.driver.set_reading(self.slot, wants_input);
+            // The peer could not be heard until now, so its silence counts from here.
+            if wants_input {
+                self.stamp_read();
+            }
         }
         self.reclaim_extras();
     }

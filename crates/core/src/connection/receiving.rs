@@ -80,6 +80,11 @@ impl ConnectionMut<'_> {
     pub(crate) fn note_received(&mut self, count: usize) {
         self.toolbox.counters().received_bytes.add(count);
         self.state.activity.note_input();
+        self.stamp_read();
+    }
+
+    #[inline]
+    pub(super) fn stamp_read(&mut self) {
         if self.toolbox.timers.stamps_reads(self.slot) {
             self.toolbox.timers.stamp_read(self.slot, self.toolbox.clock());
         }

@@ -42,7 +42,7 @@ pub(crate) struct Dialer {
     pausing: BTreeMap<u64, Box<Redial>>,
     last_pause: u64,
     random: fastrand::Rng,
-    /// A stop has reported its closes. It would never end if handlers could go on connecting.
+    /// New connects are refused. A stopping loop would never end if its handlers could go on connecting.
     is_closed: bool,
 }
 

@@ -47,6 +47,8 @@ pub(crate) enum Content {
     Resolved(io::Result<Vec<Address>>),
     /// A sender was refused, so the handler is to get `on_drain` when there is room.
     AskDrain,
+    /// An `InputHold` was dropped.
+    ReleaseInput,
     Close,
     Abort,
 }
@@ -59,7 +61,7 @@ impl Content {
                 (bytes.len() + LETTER_BYTES).min(1 << 28) as u32
             }
             Self::Call(_) | Self::Close | Self::Abort => LETTER_BYTES as u32,
-            Self::Answer(..) | Self::Resolved(_) | Self::AskDrain => 0,
+            Self::Answer(..) | Self::Resolved(_) | Self::AskDrain | Self::ReleaseInput => 0,
         }
     }
 }
@@ -71,13 +73,23 @@ pub(crate) struct Mailroom {
     outbox: Vec<Mail>,
     /// An empty list, which takes the inbox's place when that is collected.
     spare: Vec<Mail>,
+    /// Mail has been sent since the inbox was last collected. Some may be for this loop, which does
+    /// not ring for itself.
+    has_sent: bool,
     /// The weight of the publications that have been collected, and still count as unread.
     unacknowledged_bytes: usize,
 }
 
 impl Mailroom {
     pub(crate) fn new(post: Arc<PostOffice>, loop_index: u16) -> Self {
-        Self { post, loop_index, outbox: Vec::new(), spare: Vec::new(), unacknowledged_bytes: 0 }
+        Self {
+            post,
+            loop_index,
+            outbox: Vec::new(),
+            spare: Vec::new(),
+            has_sent: false,
+            unacknowledged_bytes: 0,
+        }
     }
 
     /// Puts a letter in the outbox, unless its receiver is gone or too far behind.
@@ -87,17 +99,21 @@ impl Mailroom {
         Ok(())
     }
 
-    pub(crate) fn add_publications(&mut self, batches: impl Iterator<Item = Arc<Publications>>) {
-        self.outbox.extend(batches.map(Mail::Published));
+    /// Sends a batch of publications at once, behind the letters in the outbox.
+    pub(crate) fn send_publications(&mut self, batch: Arc<Publications>) {
+        self.outbox.push(Mail::Published(batch));
+        self.send_outbox();
     }
 
+    /// Whether the loop must send its outbox or collect its inbox before it sleeps.
     #[inline]
-    pub(crate) fn has_outgoing(&self) -> bool {
-        !self.outbox.is_empty()
+    pub(crate) fn needs_exchange(&self) -> bool {
+        !self.outbox.is_empty() || self.has_sent
     }
 
     pub(crate) fn send_outbox(&mut self) {
-        if self.has_outgoing() {
+        if !self.outbox.is_empty() {
+            self.has_sent = true;
             self.post.dispatch(self.outbox.drain(..), Some(self.loop_index));
             self.outbox.shrink_to(KEPT_MAIL);
         }
@@ -111,6 +127,7 @@ impl Mailroom {
 
     /// Takes all that is in the inbox. [Give the list back](Self::give_back) afterwards.
     pub(crate) fn collect(&mut self) -> Vec<Mail> {
+        self.has_sent = false;
         self.collect_if(|_| true).unwrap_or_default()
     }
 
@@ -145,13 +162,18 @@ impl Mailroom {
         self.spare = empty;
     }
 
+    #[inline]
+    pub(crate) fn has_unacknowledged(&self) -> bool {
+        self.unacknowledged_bytes > 0
+    }
+
     /// Lets the publishers know that this loop has caught up with what it has collected.
     ///
     /// The loop does this only when it is about to flush. If it did so at every delivery, a flood could
     /// fill the subscribers' queues within one turn, before any of them had a chance to send.
     #[inline]
     pub(crate) fn acknowledge(&mut self) {
-        if self.unacknowledged_bytes > 0 {
+        if self.has_unacknowledged() {
             let port = self.post.group().port(self.loop_index);
             port.remove_unread(mem::take(&mut self.unacknowledged_bytes));
         }

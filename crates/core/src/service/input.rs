@@ -50,7 +50,9 @@ impl Visit<'_> {
                 if let Some(fed) = self.feed(input, false)
                     && fed.used_bytes < input.len()
                 {
-                    self.connection_mut().keep_input(&input[fed.used_bytes..], fed.wants_more);
+                    self.reactor
+                        .for_writing(self.slot)
+                        .keep_input(&input[fed.used_bytes..], fed.wants_more);
                 }
             }
             Intake::Relay => {
@@ -58,7 +60,7 @@ impl Visit<'_> {
                 links.relay(table, self.slot, input);
             }
             Intake::Keep => {
-                self.connection_mut().keep_input(input, false);
+                self.reactor.for_writing(self.slot).keep_input(input, false);
                 self.decode_buffered();
             }
             Intake::Discard => {}

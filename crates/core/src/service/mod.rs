@@ -60,7 +60,7 @@ impl<'a> Visit<'a> {
             self.report_eof();
         }
         if self.connection().is_linked() {
-            let (links, table) = self.reactor.links_mut();
+            let (links, table) = self.reactor.links_for_closing();
             links.advance(table, self.slot);
         }
         self.connection_mut().flush();
@@ -79,7 +79,10 @@ impl<'a> Visit<'a> {
             return self.reactor.toolbox_mut().discard("a timer", callback);
         }
         if let Some(Some(callback)) = self.call(|scope| callback.call(scope)) {
-            self.reactor.toolbox_mut().timers.put_back_for_connection(key, callback);
+            // If the callback has cancelled its timer, this runs its destructor.
+            self.reactor.guard("dropping a timer", |reactor| {
+                reactor.toolbox_mut().timers.put_back_for_connection(key, callback);
+            });
         }
     }
 
@@ -180,6 +183,7 @@ impl<'a> Visit<'a> {
                 self.report_dial(Err(&reason));
             }
         }
+        self.reactor.toolbox_mut().discard("a handler's error", reason);
         self.reactor.dismantle(self.slot);
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -12,6 +13,8 @@ use crate::lock::lock;
 pub(crate) struct Audience {
     group: Arc<Group>,
     census: Mutex<Census>,
+    /// Whether the census holds changes, to be read in every turn without its lock.
+    has_changes: AtomicBool,
 }
 
 #[derive(Default)]
@@ -26,7 +29,7 @@ struct Census {
 
 impl Audience {
     pub(crate) fn new(group: Arc<Group>) -> Self {
-        Self { group, census: Mutex::default() }
+        Self { group, census: Mutex::default(), has_changes: AtomicBool::new(false) }
     }
 
     pub(crate) fn count(&self, topic: &[u8]) -> usize {
@@ -64,6 +67,7 @@ impl Audience {
         if let Some(loop_index) = census.observer_loop {
             census.changes.push(topic.clone());
             if census.changes.len() == 1 {
+                self.has_changes.store(true, Relaxed);
                 self.group.port(loop_index).nudge();
             }
         }
@@ -77,8 +81,15 @@ impl Audience {
         is_first
     }
 
+    #[inline]
+    pub(super) fn has_changes(&self) -> bool {
+        self.has_changes.load(Relaxed)
+    }
+
     pub(super) fn take_changes(&self) -> Vec<Bytes> {
-        mem::take(&mut lock(&self.census).changes)
+        let mut census = lock(&self.census);
+        self.has_changes.store(false, Relaxed);
+        mem::take(&mut census.changes)
     }
 
     pub(super) fn shrink(&self) {

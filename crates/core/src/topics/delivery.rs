@@ -1,5 +1,7 @@
 //! Queueing published messages for a loop's subscribers.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 
 use super::Lag;
@@ -12,21 +14,20 @@ use crate::table::Table;
 /// One run, framed by each encoder that has been needed so far. An error is that encoder's.
 type Framings = Vec<(Encoder, Result<Bytes, String>)>;
 
-/// Queues the messages for all their subscribers, or `only` for the one in that slot.
+/// Queues the messages for all their subscribers, or `only` for those in these slots.
 pub(super) fn deliver(
     table: &mut Table,
     roster: &Roster,
     publications: &Publications,
-    only: Option<u32>,
+    only: Option<&BTreeSet<u32>>,
 ) {
-    let wanted = only.map_or(0..=u32::MAX, |slot| slot..=slot);
     let mut framings = Framings::new();
     for run in publications.runs() {
         let Some(subscribers) = roster.subscribers(publications.topic(run)) else {
             continue;
         };
         framings.clear();
-        for &slot in subscribers.slots().range(wanted.clone()) {
+        let mut deliver_to = |&slot: &u32| {
             let encoder = table.get(slot).encoder();
             let known = framings.iter().position(|known| std::ptr::fn_addr_eq(known.0, encoder));
             let index = known.unwrap_or_else(|| {
@@ -37,6 +38,10 @@ pub(super) fn deliver(
                 Ok(bytes) => deliver_run(table, subscribers, slot, bytes),
                 Err(error) => table.get_mut(slot).close(CloseReason::Error(error.as_str().into())),
             }
+        };
+        match only {
+            None => subscribers.slots().iter().for_each(&mut deliver_to),
+            Some(slots) => subscribers.slots().intersection(slots).for_each(&mut deliver_to),
         }
     }
 }

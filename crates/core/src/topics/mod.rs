@@ -1,9 +1,9 @@
 //! Topics on one loop: who subscribes, and what the loop has published.
 //!
-//! What a loop publishes collects in an *open batch*. When the batch is *sealed*, the loop's own
-//! subscribers get it at once, and the other loops get it by mail. That happens at the end of the turn,
-//! or sooner if something else must not overtake it. So a burst is framed once for each encoder, and
-//! yet it is as if each message had been delivered when it was published.
+//! What a loop publishes collects in an *open batch*. When that is sent, the loop's own subscribers get
+//! it at once, and the other loops get it by mail. That happens at the end of the turn, or sooner if
+//! something else must not overtake it. So a burst is framed once for each encoder, and yet it is as if
+//! each message had been delivered when it was published.
 
 mod audience;
 mod delivery;
@@ -11,6 +11,7 @@ mod publications;
 mod roster;
 mod throttle;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::{io, mem};
 
@@ -65,10 +66,6 @@ pub(crate) struct Observation {
 pub(crate) struct Topics {
     roster: Roster,
     open: Publications,
-    /// The batches that this loop's subscribers have had, and that are yet to be mailed.
-    sealed: Vec<Arc<Publications>>,
-    /// The weight of what has been published here and has not reached the inboxes.
-    unsent_bytes: usize,
     throttle: Throttle,
     /// The server's observer, if it is on this loop. It is taken out while it runs.
     observer: Option<Box<dyn TopicObserver>>,
@@ -85,8 +82,6 @@ impl Topics {
         Self {
             roster: Roster::default(),
             open: Publications::new(Some(loop_index)),
-            sealed: Vec::new(),
-            unsent_bytes: 0,
             throttle: Throttle::default(),
             observer: None,
             unobserved: None,
@@ -97,14 +92,8 @@ impl Topics {
     }
 
     /// Returns whether the topic is new to the connection.
-    pub(crate) fn subscribe(
-        &mut self,
-        table: &mut Table,
-        slot: u32,
-        topic: &[u8],
-        lag: Lag,
-    ) -> bool {
-        self.seal(table);
+    pub(crate) fn subscribe(&mut self, table: &Table, slot: u32, topic: &[u8], lag: Lag) -> bool {
+        debug_assert!(self.open.is_empty(), "it would get what was published before");
         if !table.get(slot).life().takes_output() {
             return false;
         }
@@ -113,8 +102,8 @@ impl Topics {
     }
 
     /// Returns whether the connection was subscribed.
-    pub(crate) fn unsubscribe(&mut self, table: &mut Table, slot: u32, topic: &[u8]) -> bool {
-        self.seal(table);
+    pub(crate) fn unsubscribe(&mut self, slot: u32, topic: &[u8]) -> bool {
+        debug_assert!(self.open.is_empty(), "it would miss what was published before");
         let name = self.roster.remove_name(slot, topic);
         name.inspect(|name| self.stop_delivering(slot, name)).is_some()
     }
@@ -176,7 +165,7 @@ impl Topics {
         reach: Reach,
         (topic, payload): (&[u8], &[u8]),
     ) {
-        self.add(reach, topic, payload);
+        self.open.push(reach, topic, payload);
         if self.backlog_bytes() > UNREAD_BYTES && !table.get(slot).is_held_by(Hold::Publishing) {
             self.throttle.hold(table, slot);
         }
@@ -192,58 +181,31 @@ impl Topics {
         if self.backlog_bytes() > UNREAD_LIMIT_BYTES {
             return Err(SendError::Full);
         }
-        self.add(reach, topic, payload);
-        Ok(())
-    }
-
-    fn add(&mut self, reach: Reach, topic: &[u8], payload: &[u8]) {
-        let before = self.open.weight();
         self.open.push(reach, topic, payload);
-        self.unsent_bytes += self.open.weight() - before;
+        Ok(())
     }
 
     /// How much the slowest loop will have to read.
     fn backlog_bytes(&self) -> usize {
-        self.unsent_bytes + self.group.most_unread_bytes()
+        self.open.weight() + self.group.most_unread_bytes()
     }
 
-    /// Call this before anything is written to a connection, or its output changes. If it subscribes,
-    /// it first gets what this loop has published so far.
     #[inline(always)]
-    pub(crate) fn catch_up(&mut self, table: &mut Table, slot: u32) {
-        if !self.open.is_empty() && self.roster.has_topics(slot) {
-            self.seal(table);
-        }
-    }
-
-    /// Delivers the open batch to this loop's subscribers, and starts a new one.
-    fn seal(&mut self, table: &mut Table) {
-        if !self.open.is_empty() {
-            let batch = mem::replace(&mut self.open, Publications::new(Some(self.loop_index)));
-            let batch = Arc::new(batch);
-            self.deliver(table, &batch);
-            self.sealed.push(batch);
-        }
+    pub(crate) fn has_open_batch(&self) -> bool {
+        !self.open.is_empty()
     }
 
     #[inline]
-    pub(crate) fn has_unsent(&self) -> bool {
-        self.unsent_bytes > 0
+    pub(crate) fn is_subscriber(&self, slot: u32) -> bool {
+        self.roster.has_topics(slot)
     }
 
-    /// All that has been published here so far, to be mailed to the loops.
-    pub(crate) fn take_batches(
-        &mut self,
-        table: &mut Table,
-    ) -> impl Iterator<Item = Arc<Publications>> {
-        self.seal(table);
-        self.sealed.drain(..)
-    }
-
-    /// The batches that were taken have reached the inboxes, where they count as unread.
-    pub(crate) fn note_sent(&mut self) {
-        debug_assert!(self.open.is_empty() && self.sealed.is_empty());
-        self.unsent_bytes = 0;
+    /// Delivers the open batch to this loop's subscribers, and returns it to be mailed to the loops.
+    pub(crate) fn deliver_open_batch(&mut self, table: &mut Table) -> Arc<Publications> {
+        let batch =
+            Arc::new(mem::replace(&mut self.open, Publications::new(Some(self.loop_index))));
+        self.deliver(table, &batch);
+        batch
     }
 
     /// Lets paused publishers go on if the loops have caught up, or else plans to look again.
@@ -260,23 +222,30 @@ impl Topics {
     /// Delivers a batch from the inbox.
     ///
     /// A loop mails its batches to itself too. Those are only for the `newcomers`: the connections that
-    /// have arrived ahead of the batch in the inbox, and so were on no loop when it was sealed.
+    /// have arrived ahead of the batch in the inbox, and so were on no loop when it was sent.
     pub(crate) fn receive(
         &mut self,
         table: &mut Table,
         batch: &Arc<Publications>,
-        newcomers: &[u32],
+        newcomers: &BTreeSet<u32>,
     ) {
         if batch.origin() == Some(self.loop_index) {
-            newcomers.iter().for_each(|&slot| self.deliver_to(table, slot, batch));
+            self.deliver_to(table, newcomers, batch);
         } else {
             self.deliver(table, batch);
         }
     }
 
-    /// Delivers a batch to one subscriber, who has missed it by moving.
-    pub(crate) fn deliver_to(&self, table: &mut Table, slot: u32, batch: &Publications) {
-        delivery::deliver(table, &self.roster, batch, Some(slot));
+    /// Delivers a batch only to the connections in these slots, which have missed it by moving.
+    pub(crate) fn deliver_to(
+        &self,
+        table: &mut Table,
+        slots: &BTreeSet<u32>,
+        batch: &Publications,
+    ) {
+        if !slots.is_empty() {
+            delivery::deliver(table, &self.roster, batch, Some(slots));
+        }
     }
 
     fn deliver(&mut self, table: &mut Table, batch: &Arc<Publications>) {
@@ -301,9 +270,12 @@ impl Topics {
         self.unobserved.as_ref().is_some_and(|batches| !batches.is_empty())
     }
 
-    /// The observer with what it has yet to see. [Put it back](Self::put_observer_back) afterwards.
+    /// The observer, if it has something to see. [Put it back](Self::put_observer_back) afterwards.
     #[inline]
     pub(crate) fn take_observation(&mut self) -> Option<Observation> {
+        if !self.has_unobserved() && !self.audience.has_changes() {
+            return None;
+        }
         let observer = self.observer.take()?;
         let batches = self.unobserved.as_mut().map(mem::take).unwrap_or_default();
         Some(Observation { observer, changed_topics: self.audience.take_changes(), batches })

@@ -4,7 +4,7 @@
 //! responses keep their order, and each request sees the effects of those before it.
 
 use bytes::Bytes;
-use spheromak_core::{Context, Error, Result};
+use spheromak_core::{Context, Error, InputHold, Result};
 
 use super::later::Promise;
 use super::pipe::Received;
@@ -33,8 +33,8 @@ struct Download {
 pub struct Flow {
     pub upload: Option<Box<Upload>>,
     download: Option<Box<Download>>,
-    /// How many holds this exchange has on the input.
-    holds: u32,
+    /// One for each reason why the input waits.
+    holds: Vec<InputHold>,
     /// The request being served is a HEAD.
     pub is_head: bool,
     /// The connection closes when it is idle, so the next response is the last.
@@ -43,17 +43,17 @@ pub struct Flow {
 
 impl Flow {
     pub fn is_held(&self) -> bool {
-        self.holds > 0
+        !self.holds.is_empty()
     }
 
     pub fn hold<S>(&mut self, cx: &mut Cx<S>) {
-        self.holds += 1;
-        cx.hold_input();
+        self.holds.push(cx.hold_input());
     }
 
     pub fn release<S>(&mut self, cx: &mut Cx<S>) {
-        self.holds -= 1;
-        cx.release_input();
+        if let Some(hold) = self.holds.pop() {
+            cx.release_input(hold);
+        }
     }
 
     #[inline(always)]

@@ -181,9 +181,7 @@ impl Codec for WebSocket {
     fn attach(&mut self, connection: &mut Connection<'_>) {
         connection.set_encoder(self.terms.style.encoder());
         connection.on_tidy(drop_spares);
-        if let Some(interval) = self.terms.heartbeat {
-            connection.watch_silence(interval);
-        }
+        connection.watch_silence(self.terms.heartbeat);
     }
 
     fn on_silence(&mut self, connection: &mut Connection<'_>, periods: u32) {

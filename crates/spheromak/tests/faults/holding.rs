@@ -1,12 +1,36 @@
 //! Counted holds on a connection's input.
 
+use std::sync::{Arc, Mutex};
+
 use spheromak::codec::Lines;
-use spheromak::{ConnId, Connection, Server};
+use spheromak::{ConnId, Connection, Context, Handler, InputHold, Result, Server};
 
 use crate::rig::*;
 
 fn steer(server: &Served, id: ConnId, act: fn(&mut Connection<'_>)) {
     server.run(move |cx| act(&mut cx.connection(id).unwrap()));
+}
+
+/// The holds that a test's handlers have taken.
+#[derive(Clone, Default)]
+struct Holds(Arc<Mutex<Vec<InputHold>>>);
+
+impl Holds {
+    fn take(&self, connection: &mut Connection<'_>) {
+        self.0.lock().unwrap().push(connection.hold_input());
+    }
+
+    fn pop(&self) -> InputHold {
+        self.0.lock().unwrap().pop().unwrap()
+    }
+}
+
+fn hold(server: &Served, id: ConnId) -> InputHold {
+    server.run(move |cx| cx.connection(id).unwrap().hold_input())
+}
+
+fn release(server: &Served, id: ConnId, hold: InputHold) {
+    server.run(move |cx| cx.connection(id).unwrap().release_input(hold));
 }
 
 #[track_caller]
@@ -18,11 +42,13 @@ fn assert_nothing_comes(rig: &Rig, client: &mut Client) {
 #[test]
 fn input_goes_on_only_when_each_hold_is_released() {
     everywhere(|rig| {
-        let server = rig.serve(lines(|cx, line| {
+        let holds = Holds::default();
+        let taken = holds.clone();
+        let server = rig.serve(lines(move |cx, line| {
             cx.send(line);
             if line == "hold" {
-                cx.hold_input();
-                cx.hold_input();
+                taken.take(cx);
+                taken.take(cx);
             }
         }));
         let (mut client, id) = server.open();
@@ -31,7 +57,7 @@ fn input_goes_on_only_when_each_hold_is_released() {
         client.expect("hold\n");
         for _ in 0..2 {
             assert_nothing_comes(rig, &mut client);
-            steer(&server, id, |connection| connection.release_input());
+            release(&server, id, holds.pop());
         }
         client.expect_last("held\n");
     });
@@ -40,15 +66,13 @@ fn input_goes_on_only_when_each_hold_is_released() {
 #[test]
 fn a_resume_does_not_undo_a_hold() {
     everywhere(|rig| {
-        let server = rig.serve(echo().on_open(|_, cx| {
-            cx.hold_input();
-            cx.pause();
-        }));
+        let server = rig.serve(echo().on_open(|_, cx| cx.pause()));
         let (mut client, id) = server.open();
+        let hold = hold(&server, id);
         client.send("held");
         steer(&server, id, |connection| connection.resume());
         assert_nothing_comes(rig, &mut client);
-        steer(&server, id, |connection| connection.release_input());
+        release(&server, id, hold);
         client.expect("held");
     });
 }
@@ -56,13 +80,11 @@ fn a_resume_does_not_undo_a_hold() {
 #[test]
 fn a_release_does_not_undo_a_pause() {
     everywhere(|rig| {
-        let server = rig.serve(echo().on_open(|_, cx| {
-            cx.pause();
-            cx.hold_input();
-        }));
+        let server = rig.serve(echo().on_open(|_, cx| cx.pause()));
         let (mut client, id) = server.open();
+        let hold = hold(&server, id);
         client.send("paused");
-        steer(&server, id, |connection| connection.release_input());
+        release(&server, id, hold);
         assert_nothing_comes(rig, &mut client);
         steer(&server, id, |connection| connection.resume());
         client.expect("paused");
@@ -70,22 +92,62 @@ fn a_release_does_not_undo_a_pause() {
 }
 
 #[test]
-fn holds_move_with_their_connection() {
+fn holds_move_with_their_connection_and_end_when_any_thread_drops_them() {
     everywhere(|rig| {
-        let script = lines(|cx, line| cx.send(line)).on_open(|_, cx| {
-            cx.hold_input();
-            cx.hold_input();
+        let holds = Holds::default();
+        let taken = holds.clone();
+        let script = lines(|cx, line| cx.send(line)).on_open(move |_, cx| {
+            taken.take(cx);
+            taken.take(cx);
             cx.move_to(1 - cx.loop_index());
         });
         let script = script.on_moved(|_, cx| cx.send("moved"));
         let server = rig.start(Server::new().loops(2).listen(rig.address(), script.factory()));
-        let (mut client, id) = server.open();
+        let mut client = server.connect();
         assert_eq!(client.ask("held"), "moved");
         for _ in 0..2 {
             assert_nothing_comes(rig, &mut client);
-            server.handle().call(id, |_: &mut Probe<Lines>, cx| cx.release_input()).unwrap();
+            drop(holds.pop());
         }
         client.expect("held\n");
+    });
+}
+
+/// Not a probe, because a connection that switches opens twice and closes once.
+struct SwitchingWhileHeld;
+
+impl Handler for SwitchingWhileHeld {
+    type Codec = Lines;
+
+    fn on_message(&mut self, cx: &mut Context<Self>, _: &str) -> Result<()> {
+        let hold = cx.hold_input();
+        cx.after(ms(3_600_000), |_, cx| cx.release_input(hold));
+        cx.switch(|_| echo().probe());
+        Ok(())
+    }
+}
+
+#[test]
+fn a_hold_ends_with_the_timer_that_a_switch_cancels() {
+    everywhere(|rig| {
+        let server = rig.start(Server::new().listen(rig.address(), || SwitchingWhileHeld));
+        let mut client = server.connect();
+        client.send("switch\nheld");
+        client.expect("held");
+    });
+}
+
+#[test]
+fn a_hold_that_is_given_to_another_connection_releases_only_its_own() {
+    everywhere(|rig| {
+        let server = rig.serve(echo());
+        let ((mut first, one), (mut second, other)) = (server.open(), server.open());
+        let (on_first, _on_second) = (hold(&server, one), hold(&server, other));
+        first.send("first");
+        second.send("second");
+        release(&server, other, on_first);
+        first.expect("first");
+        assert_nothing_comes(rig, &mut second);
     });
 }
 
@@ -94,17 +156,16 @@ fn a_hold_stops_one_direction_of_a_link_whether_it_came_before_the_link_or_after
     everywhere(|rig| {
         let server = rig.serve(raw(|_, _| panic!("a linked handler got a frame")));
         let ((mut left, one), (mut right, other)) = (server.open(), server.open());
-        steer(&server, one, |connection| connection.hold_input());
+        let mut held = hold(&server, one);
         server.run(move |cx| cx.connection(one).unwrap().link(other)).unwrap();
         for _ in 0..2 {
             left.send("held");
             right.send("the other way is open");
             left.expect("the other way is open");
             assert_nothing_comes(rig, &mut right);
-            steer(&server, one, |connection| connection.release_input());
+            release(&server, one, held);
             right.expect("held");
-            steer(&server, one, |connection| connection.hold_input());
+            held = hold(&server, one);
         }
-        steer(&server, one, |connection| connection.release_input());
     });
 }

@@ -225,3 +225,47 @@ fn a_connections_own_publication_stays_ahead_of_its_later_send_and_brings_no_mai
         client.expect("first\npublished\nsecond\nmail\n");
     });
 }
+
+#[test]
+fn a_publication_that_one_subscriber_can_see_has_been_sent_to_every_loop() {
+    everywhere(|rig| {
+        let script = lines(|cx, _| {
+            cx.publish("room", "first");
+            cx.send("seen");
+            // This stands for a client that has read `seen`, and publishes through another loop.
+            cx.event_loop().handle().publish("room", "second").unwrap();
+        });
+        let script = script.on_open(|_, cx| assert!(cx.subscribe("room")));
+        let server =
+            rig.start(spheromak::Server::new().loops(2).listen(rig.address(), script.factory()));
+        let ((mut publisher, _), (mut elsewhere, _)) = (server.open(), server.open());
+        rig.assert_asleep();
+        publisher.send("go\n");
+        publisher.expect("first\nseen\nsecond\n");
+        elsewhere.expect("first\nsecond\n");
+    });
+}
+
+#[test]
+fn a_loops_publication_does_not_overtake_what_was_sent_through_a_handle_before() {
+    everywhere(|rig| {
+        let script = lines(|cx, _| {
+            cx.handle().send("first").unwrap();
+            cx.publish("room", "second");
+        });
+        let server = rig.serve(script.on_open(|_, cx| assert!(cx.subscribe("room"))));
+        let (mut client, id) = server.open();
+        client.send("go\n");
+        client.expect("first\nsecond\n");
+
+        let publish_then_send = move |cx: &mut spheromak::LoopContext| {
+            cx.publish("room", "change").unwrap();
+            cx.send_to(id, "end").unwrap();
+        };
+        for _ in 0..200 {
+            server.handle().connection(id).send("snapshot").unwrap();
+            server.handle().post(publish_then_send).unwrap();
+            client.expect("snapshot\nchange\nend\n");
+        }
+    });
+}

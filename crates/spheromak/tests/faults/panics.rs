@@ -86,3 +86,48 @@ fn a_panic_in_the_factory_costs_that_client_and_no_place() {
         assert_logged("in the factory");
     });
 }
+
+/// Panics when it is dropped.
+#[derive(Debug)]
+struct Bomb;
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        panic!("in a destructor");
+    }
+}
+
+impl std::fmt::Display for Bomb {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a bomb")
+    }
+}
+
+impl std::error::Error for Bomb {}
+
+#[test]
+fn a_panic_in_the_destructor_of_a_timer_or_of_an_error_spares_the_loop() {
+    everywhere(|rig| {
+        let server = rig.serve(lines(|cx, line| {
+            let (own_id, bomb) = (std::sync::Arc::new(std::sync::OnceLock::new()), Some(Bomb));
+            let (id, connection) = (own_id.clone(), cx.id());
+            let cancel_itself = move |reactor: &mut spheromak::Reactor| {
+                assert!(bomb.is_some() && reactor.cancel(*id.get().unwrap()));
+                reactor.send_to(connection, "beat").unwrap();
+            };
+            let timer = match line {
+                "loop" => cx.event_loop().every(ms(1), move |cx| cancel_itself(cx)),
+                _ => cx.every(ms(1), move |_, cx| cancel_itself(cx)),
+            };
+            own_id.set(timer).unwrap();
+        }));
+        let (mut client, id) = server.open();
+        assert_eq!(client.ask("loop"), "beat");
+        assert_eq!(client.ask("connection"), "beat");
+        server.run(move |cx| cx.connection(id).unwrap().close_with(Bomb));
+        client.half_close();
+        client.expect_last("");
+        assert_eq!(server.connect().ask("loop"), "beat");
+        assert_logged("in a destructor");
+    });
+}

@@ -37,9 +37,10 @@ impl Handler for Obliging {
     fn on_message(&mut self, cx: &mut Context<Self>, command: u8) -> Result<()> {
         match command {
             b'w' => cx.watch_silence(PERIOD),
+            b'u' => cx.watch_silence(None),
             b'm' => cx.move_to(1 - cx.loop_index()),
             b's' => cx.switch(|_| Self),
-            b'p' => pause_for(cx, 4 * PERIOD),
+            b'p' => pause_for(cx, 4 * PERIOD - PERIOD / 10),
             _ => {}
         }
         cx.write([command]);
@@ -118,7 +119,8 @@ fn no_silence_is_reported_or_counted_while_the_input_is_paused() {
         let mut client = server.connect();
         order(&mut client, "w");
         order(&mut client, "p");
-        client.expect("r1");
+        client.expect("r");
+        expect_silences(sim, &mut client, &["1", "2"]);
     });
 }
 
@@ -137,12 +139,14 @@ fn a_watch_on_silence_follows_a_move() {
 }
 
 #[test]
-fn a_watch_on_silence_ends_at_a_switch() {
+fn a_watch_on_silence_ends_when_asked_and_at_a_switch() {
     simulate(|sim| {
         let server = serve(sim, 1);
         let mut client = server.connect();
-        order(&mut client, "ws");
-        sim.advance(3 * PERIOD);
+        for commands in ["wu", "ws"] {
+            order(&mut client, commands);
+            sim.advance(3 * PERIOD);
+        }
         order(&mut client, "w");
         expect_silences(sim, &mut client, &["1", "2"]);
     });

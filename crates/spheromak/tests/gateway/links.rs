@@ -308,3 +308,19 @@ fn a_link_to_a_connect_that_is_killed_before_it_opens_ends_in_a_reset() {
         assert_eq!(rig::notes(), ["connect failed: shutdown"]);
     });
 }
+
+#[test]
+fn a_subscriber_that_its_link_closes_gets_what_was_published_before() {
+    everywhere(|rig| {
+        let script = rig::lines(|cx, other| {
+            cx.link(ConnId::from_bits(other.parse().unwrap())).unwrap();
+            cx.publish("news", "bye");
+            cx.close();
+        });
+        let server = rig.serve(script);
+        let ((mut leaving, _), (mut subscriber, id)) = (server.open(), server.open());
+        assert!(server.run(move |cx| cx.connection(id).unwrap().subscribe("news")));
+        leaving.send(format!("{}\n", id.to_bits()));
+        subscriber.expect_last("bye\n");
+    });
+}
