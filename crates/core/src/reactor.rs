@@ -1,6 +1,6 @@
 //! One loop without the user's state. It owns the parts, wires them together, and runs the turn.
 //!
-//! No part knows another beside it. What one must hear from another passes through here.
+//! No part holds another beside it. What one must hear from another passes through here.
 
 use std::any::Any;
 use std::collections::BTreeSet;
@@ -635,9 +635,23 @@ impl Reactor {
             let (links, table) = self.links_for_closing();
             links.unlink(table, slot);
         }
-        let ending = self.table.end(slot);
-        self.topics.connection_ended(slot);
-        self.dialer.connection_ended(&mut self.table, slot, ending.outcome == Outcome::Closed);
+        // Every field is named, so that a new part does not compile until it is considered here.
+        let Self {
+            table,
+            topics,
+            dialer,
+            links: _,
+            acceptors: _,
+            watches: _,
+            mailroom: _,
+            jobs: _,
+            tidying: _,
+            shared: _,
+            turn: _,
+        } = self;
+        let ending = table.end(slot);
+        topics.connection_ended(slot);
+        dialer.connection_ended(table, slot, ending.outcome == Outcome::Closed);
         ending
     }
 
