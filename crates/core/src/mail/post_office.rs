@@ -14,19 +14,24 @@ use crate::topics::{Publications, Reach, UNREAD_BYTES};
 #[repr(align(128))]
 struct Inbox(Mutex<Option<Vec<Mail>>>);
 
+/// Whoever puts mail in inboxes shares this lock, and a move holds it alone. So each letter and
+/// each publication falls before or after a move for both of its loops alike.
+///
+/// Every sender writes to it, so it keeps off the cache lines that the loops read.
+#[repr(align(128))]
+struct Routes(RwLock<()>);
+
 pub(crate) struct PostOffice {
     group: Arc<Group>,
     inboxes: Box<[Inbox]>,
-    /// Whoever puts mail in inboxes shares this lock, and a move holds it alone. So each letter and
-    /// each publication falls before or after a move for both of its loops alike.
-    routes: RwLock<()>,
+    routes: Routes,
 }
 
 /// Sending.
 impl PostOffice {
     pub(crate) fn new(group: Arc<Group>) -> Self {
         let inboxes = group.ports().iter().map(|_| Inbox(Mutex::new(Some(Vec::new())))).collect();
-        Self { group, inboxes, routes: RwLock::new(()) }
+        Self { group, inboxes, routes: Routes(RwLock::new(())) }
     }
 
     #[inline]
@@ -91,7 +96,7 @@ impl PostOffice {
     /// Puts mail in the inboxes, and wakes each loop but the `sender`.
     pub(super) fn dispatch(&self, mail: impl IntoIterator<Item = Mail>, sender: Option<u16>) {
         let mut undeliverable = Vec::new();
-        let routes = self.routes.read().unwrap_or_else(PoisonError::into_inner);
+        let routes = self.routes.0.read().unwrap_or_else(PoisonError::into_inner);
         let mut put = |loop_index: u16, mail| {
             undeliverable.extend(self.put(loop_index, mail).err());
             if sender != Some(loop_index) {
@@ -146,7 +151,7 @@ impl PostOffice {
         pack: impl FnOnce(T) -> Parcel,
     ) -> Result<(), T> {
         debug_assert_ne!(from, to);
-        let routes = self.routes.write().unwrap_or_else(PoisonError::into_inner);
+        let routes = self.routes.0.write().unwrap_or_else(PoisonError::into_inner);
         // The destination cannot stop while its inbox is held. Nobody else holds two inboxes.
         let mut destination = lock(self.inbox(to));
         let Some(inbox) = &mut *destination else {

@@ -202,7 +202,8 @@ impl<T> TimerQueue<T> {
     fn add_tag(&mut self, tag: Tag) {
         self.tags += 1;
         self.file(tag);
-        if self.tags > 3 * self.len() + 1024 {
+        // Dropping reads every entry, also the free ones, so it waits for as many outdated tags.
+        if self.tags > 2 * self.len() + self.entries.len() + 1024 {
             self.drop_outdated();
         }
     }
@@ -249,11 +250,16 @@ impl<T> TimerQueue<T> {
 
     #[cold]
     fn drop_outdated(&mut self) {
-        self.near.retain(|Reverse(tag)| self.entries[tag.index as usize].is_tagged_by(tag));
+        // Tags point all over the entries. A list of only the serials fits a cache much better.
+        let unused = self.next_serial();
+        let serial_of = |entry: &Entry<T>| entry.value.as_ref().map_or(unused, |_| entry.serial);
+        let serials: Vec<u32> = self.entries.iter().map(serial_of).collect();
+        let is_valid = |tag: &Tag| serials[tag.index as usize] == tag.serial;
+        self.near.retain(|Reverse(tag)| is_valid(tag));
         self.tags = self.near.len();
         for index in 0..self.buckets.len() {
             self.empty_bucket(index, |queue, tag| {
-                if queue.entries[tag.index as usize].is_tagged_by(&tag) {
+                if is_valid(&tag) {
                     queue.tags += 1;
                     queue.file(tag);
                 }
