@@ -98,6 +98,7 @@ fn run(options: Options) -> Result<()> {
     let schedule = Schedule {
         rounds: options.rounds.unwrap_or(rounds),
         slice: Duration::from_millis(slice_ms),
+        has_second_heat: options.baseline.is_some(),
     };
     let bench = PathBuf::from(env!("CARGO_MANIFEST_DIR"));
     let out = options.out.unwrap_or_else(|| bench.with_file_name("results"));

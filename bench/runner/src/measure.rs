@@ -23,6 +23,8 @@ const IDLE_SPELL: Duration = Duration::from_millis(1500);
 pub struct Schedule {
     pub rounds: u32,
     pub slice: Duration,
+    /// Whether a second heat follows, in which the contenders start in the opposite order.
+    pub has_second_heat: bool,
 }
 
 /// A contender that is up. The worker is its generator, or itself if it is in-process.
@@ -40,11 +42,26 @@ pub fn row(stage: &Stage, row: &Row, schedule: Schedule) -> Vec<Outcome> {
             .map(|contender| memory(stage, row, contender, schedule))
             .collect();
     }
+    let first = heat(stage, row, row.contenders.iter(), schedule);
+    if !schedule.has_second_heat {
+        return first;
+    }
+    let second = heat(stage, row, row.contenders.iter().rev(), schedule);
+    first.into_iter().zip(second.into_iter().rev()).map(|(one, other)| one.join(other)).collect()
+}
+
+/// Starts the contenders in the order given, runs all the rounds, and stops them.
+fn heat<'a>(
+    stage: &Stage,
+    row: &Row,
+    contenders: impl Iterator<Item = &'a Contender>,
+    schedule: Schedule,
+) -> Vec<Outcome> {
     let start = |contender: &Contender| {
         progress(&format!("starting {}", contender.name));
         Entrant::start(stage, row, contender).map(|entrant| (entrant, Vec::new()))
     };
-    let mut entrants: Vec<_> = row.contenders.iter().map(start).collect();
+    let mut entrants: Vec<_> = contenders.map(start).collect();
     // Round 0 warms up and is not counted.
     for round in 0..=schedule.rounds {
         progress(&format!("round {round} of {}", schedule.rounds));
@@ -63,7 +80,7 @@ pub fn row(stage: &Stage, row: &Row, schedule: Schedule) -> Vec<Outcome> {
     }
     progress("");
     let outcome = |entry: Result<_, _>| {
-        entry.map_or_else(|outcome| outcome, |(_, slices)| Outcome::Timed(slices))
+        entry.map_or_else(|outcome| outcome, |(_, slices)| Outcome::Timed(vec![slices]))
     };
     entrants.into_iter().map(outcome).collect()
 }

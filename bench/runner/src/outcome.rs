@@ -27,8 +27,8 @@ impl Slice {
 }
 
 pub enum Outcome {
-    /// One slice for each round.
-    Timed(Vec<Slice>),
+    /// For each heat, one slice for each round.
+    Timed(Vec<Vec<Slice>>),
     /// Bytes for each connection.
     Sized(f64),
     /// It is missing or did not start.
@@ -46,22 +46,43 @@ impl Outcome {
         Self::Failed(format!("{error:#}"))
     }
 
-    fn figures(&self, metric: Metric) -> Vec<f64> {
+    /// Adds the outcome of another heat. A contender that failed or was skipped in either stays so.
+    pub fn join(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Timed(mut heats), Self::Timed(more)) => {
+                heats.extend(more);
+                Self::Timed(heats)
+            }
+            (Self::Timed(_), other) => other,
+            (this, _) => this,
+        }
+    }
+
+    /// The figures of each heat.
+    fn figures(&self, metric: Metric) -> Vec<Vec<f64>> {
+        let of_heat = |heat: &Vec<Slice>| heat.iter().filter_map(|it| it.figure(metric)).collect();
         match self {
-            Self::Timed(slices) => slices.iter().filter_map(|slice| slice.figure(metric)).collect(),
-            Self::Sized(bytes) if metric == Metric::BytesPerConnection => vec![*bytes],
+            Self::Timed(heats) => heats.iter().map(of_heat).collect(),
+            Self::Sized(bytes) if metric == Metric::BytesPerConnection => vec![vec![*bytes]],
             _ => Vec::new(),
         }
     }
 
     pub fn median(&self, metric: Metric) -> Option<f64> {
-        median(self.figures(metric))
+        median(self.figures(metric).concat())
     }
 
-    /// The median, over the rounds, of how many times better this was than `other`.
+    /// How many times better this was than `other`: the median over a heat's rounds, and the
+    /// geometric mean of that over the heats.
     fn advantage(&self, other: &Self, metric: Metric) -> Option<f64> {
-        let pairs = self.figures(metric).into_iter().zip(other.figures(metric));
-        median(pairs.map(|(ours, theirs)| metric.advantage(ours, theirs)).collect())
+        let in_heat = |(ours, theirs): (Vec<f64>, Vec<f64>)| {
+            let pairs = ours.into_iter().zip(theirs);
+            median(pairs.map(|(ours, theirs)| metric.advantage(ours, theirs)).collect())
+        };
+        let heats = self.figures(metric).into_iter().zip(other.figures(metric));
+        let ratios: Vec<f64> = heats.map(in_heat).collect::<Option<_>>()?;
+        let product = ratios.iter().copied().reduce(|product, ratio| product * ratio)?;
+        Some(product.powf(1.0 / ratios.len() as f64))
     }
 }
 
@@ -129,9 +150,8 @@ mod tests {
 
     fn timed(counts: [u64; 3]) -> Outcome {
         let sample = |operations| Sample { operations, elapsed_ns: 1, p50_ns: 0, p99_ns: 0 };
-        Outcome::Timed(
-            counts.map(|count| Slice { sample: sample(count), cpu: Duration::from_secs(1) }).into(),
-        )
+        let slice = |count| Slice { sample: sample(count), cpu: Duration::from_secs(1) };
+        Outcome::Timed(vec![counts.map(slice).into()])
     }
 
     fn verdict(outcomes: [Outcome; 2]) -> Verdict {
@@ -143,6 +163,20 @@ mod tests {
     fn rounds_are_compared_in_pairs() {
         assert_eq!(verdict([timed([20, 30, 100]), timed([10, 40, 50])]), Verdict::Met);
         assert_eq!(verdict([timed([10, 40, 50]), timed([20, 30, 100])]), Verdict::Missed);
+    }
+
+    #[test]
+    fn what_starting_first_costs_cancels_over_two_heats() {
+        let ours = timed([50, 50, 50]).join(timed([100, 100, 100]));
+        let theirs = timed([100, 100, 100]).join(timed([50, 50, 50]));
+        assert_eq!(ours.advantage(&theirs, Metric::PerCpuSecond), Some(1.0));
+    }
+
+    #[test]
+    fn a_failure_in_either_heat_is_kept() {
+        let failed = || Outcome::Failed(String::new());
+        assert!(matches!(timed([1, 1, 1]).join(failed()), Outcome::Failed(_)));
+        assert!(matches!(failed().join(timed([1, 1, 1])), Outcome::Failed(_)));
     }
 
     #[test]
