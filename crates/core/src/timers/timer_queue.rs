@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::mem;
+use std::num::NonZero;
 
 /// A tick of the wheel is 2²⁰ ns, about a millisecond.
 const TICK_BITS: u32 = 20;
@@ -10,7 +11,7 @@ const LEVEL_BITS: u32 = 6;
 const LEVELS: usize = 8;
 /// A bucket grows in blocks of so many tags. Blocks of one size leave no holes in the heap, however
 /// the timers crowd from one bucket to the next.
-const BLOCK_TAGS: usize = 64;
+const BLOCK_TAGS: usize = 256;
 
 /// Names a timer in a queue. It goes stale when that timer is removed, and names no later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,7 +26,9 @@ pub(crate) struct Key {
 /// The wheel holds tags, not links. So cancelling or postponing a timer touches its one entry, and
 /// leaves an outdated tag to be dropped when it comes up or when there are too many.
 pub(crate) struct TimerQueue<T> {
-    entries: Vec<Entry<T>>,
+    entries: Vec<Entry>,
+    /// The value of each entry. They are kept apart, so that more entries fit in a cache.
+    values: Vec<Option<T>>,
     free_entries: Vec<u32>,
     near: BinaryHeap<Reverse<Tag>>,
     buckets: Vec<Bucket>,
@@ -33,23 +36,21 @@ pub(crate) struct TimerQueue<T> {
     occupied: [u64; LEVELS],
     tick: u64,
     tags: usize,
-    serial: u32,
+    serial: NonZero<u32>,
 }
 
-struct Entry<T> {
+struct Entry {
     /// This is no earlier than its tag's.
     deadline: u64,
-    /// The serial of its one valid tag.
-    serial: u32,
+    /// The serial of its one valid tag. A free entry has none.
+    serial: Option<NonZero<u32>>,
     generation: u32,
-    /// A free entry has none.
-    value: Option<T>,
 }
 
-impl<T> Entry<T> {
+impl Entry {
     #[inline]
     fn is_tagged_by(&self, tag: &Tag) -> bool {
-        self.serial == tag.serial && self.value.is_some()
+        self.serial == Some(tag.serial)
     }
 }
 
@@ -57,7 +58,7 @@ impl<T> Entry<T> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Tag {
     deadline: u64,
-    serial: u32,
+    serial: NonZero<u32>,
     index: u32,
 }
 
@@ -81,19 +82,26 @@ impl Bucket {
         }
         self.last_block.push(tag);
     }
+
+    /// Empties the bucket. The caller can free each block as soon as it is through with it.
+    fn take_blocks(&mut self) -> impl Iterator<Item = Vec<Tag>> + use<> {
+        let Self { full_blocks, last_block, .. } = mem::take(self);
+        full_blocks.into_iter().chain([last_block])
+    }
 }
 
 impl<T> TimerQueue<T> {
     pub(crate) fn new() -> Self {
         Self {
             entries: Vec::new(),
+            values: Vec::new(),
             free_entries: Vec::new(),
             near: BinaryHeap::new(),
             buckets: (0..LEVELS << LEVEL_BITS).map(|_| Bucket::default()).collect(),
             occupied: [0; LEVELS],
             tick: 0,
             tags: 0,
-            serial: 0,
+            serial: NonZero::<u32>::MIN,
         }
     }
 
@@ -101,14 +109,16 @@ impl<T> TimerQueue<T> {
     #[inline]
     pub(crate) fn insert(&mut self, generation: u32, deadline: u64, value: T) -> Key {
         let serial = self.next_serial();
-        let entry = Entry { deadline, serial, generation, value: Some(value) };
+        let entry = Entry { deadline, serial: Some(serial), generation };
         let index = match self.free_entries.pop() {
             Some(index) => {
                 self.entries[index as usize] = entry;
+                self.values[index as usize] = Some(value);
                 index
             }
             None => {
                 self.entries.push(entry);
+                self.values.push(Some(value));
                 self.entries.len() as u32 - 1
             }
         };
@@ -118,7 +128,8 @@ impl<T> TimerQueue<T> {
 
     #[inline]
     pub(crate) fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        self.entry(key)?.value.as_mut()
+        self.entry(key)?;
+        self.values[key.index as usize].as_mut()
     }
 
     /// The key of the timer that is at `index` now.
@@ -135,7 +146,7 @@ impl<T> TimerQueue<T> {
             return false;
         };
         if deadline < mem::replace(&mut entry.deadline, deadline) {
-            entry.serial = serial;
+            entry.serial = Some(serial);
             self.add_tag(Tag { deadline, serial, index: key.index });
         }
         true
@@ -145,9 +156,10 @@ impl<T> TimerQueue<T> {
     #[inline]
     pub(crate) fn remove(&mut self, key: Key) -> Option<(u64, T)> {
         let entry = self.entry(key)?;
-        let removed = (entry.deadline, entry.value.take()?);
+        entry.serial = None;
+        let deadline = entry.deadline;
         self.free_entries.push(key.index);
-        Some(removed)
+        Some((deadline, self.values[key.index as usize].take()?))
     }
 
     /// When to call [`pop_due`](Self::pop_due) next: no later than the earliest deadline.
@@ -187,14 +199,14 @@ impl<T> TimerQueue<T> {
     }
 
     #[inline]
-    fn entry(&mut self, key: Key) -> Option<&mut Entry<T>> {
+    fn entry(&mut self, key: Key) -> Option<&mut Entry> {
         let entry = self.entries.get_mut(key.index as usize)?;
-        (entry.generation == key.generation && entry.value.is_some()).then_some(entry)
+        (entry.generation == key.generation && entry.serial.is_some()).then_some(entry)
     }
 
     #[inline]
-    fn next_serial(&mut self) -> u32 {
-        self.serial = self.serial.wrapping_add(1);
+    fn next_serial(&mut self) -> NonZero<u32> {
+        self.serial = self.serial.checked_add(1).unwrap_or(NonZero::<u32>::MIN);
         self.serial
     }
 
@@ -202,8 +214,7 @@ impl<T> TimerQueue<T> {
     fn add_tag(&mut self, tag: Tag) {
         self.tags += 1;
         self.file(tag);
-        // Dropping reads every entry, also the free ones, so it waits for as many outdated tags.
-        if self.tags > 2 * self.len() + self.entries.len() + 1024 {
+        if self.tags > 3 * self.len() + 1024 {
             self.drop_outdated();
         }
     }
@@ -234,36 +245,29 @@ impl<T> TimerQueue<T> {
     fn advance(&mut self, tick: u64) {
         while let Some((index, start)) = self.first_bucket().filter(|first| first.1 <= tick) {
             self.tick = start;
-            self.empty_bucket(index, Self::file);
+            self.occupied[index >> LEVEL_BITS] &= !(1 << (index & 63));
+            for tag in self.buckets[index].take_blocks().flatten() {
+                self.file(tag);
+            }
         }
         self.tick = self.tick.max(tick);
     }
 
-    /// Hands each tag of a bucket to `take`, and frees each block as soon as it is through.
-    fn empty_bucket(&mut self, index: usize, mut take: impl FnMut(&mut Self, Tag)) {
-        self.occupied[index >> LEVEL_BITS] &= !(1 << (index & 63));
-        let Bucket { full_blocks, last_block, .. } = mem::take(&mut self.buckets[index]);
-        for tag in full_blocks.into_iter().flatten().chain(last_block) {
-            take(self, tag);
-        }
-    }
-
     #[cold]
     fn drop_outdated(&mut self) {
-        // Tags point all over the entries. A list of only the serials fits a cache much better.
-        let unused = self.next_serial();
-        let serial_of = |entry: &Entry<T>| entry.value.as_ref().map_or(unused, |_| entry.serial);
-        let serials: Vec<u32> = self.entries.iter().map(serial_of).collect();
-        let is_valid = |tag: &Tag| serials[tag.index as usize] == tag.serial;
+        let is_valid = |tag: &Tag| self.entries[tag.index as usize].is_tagged_by(tag);
         self.near.retain(|Reverse(tag)| is_valid(tag));
         self.tags = self.near.len();
-        for index in 0..self.buckets.len() {
-            self.empty_bucket(index, |queue, tag| {
-                if is_valid(&tag) {
-                    queue.tags += 1;
-                    queue.file(tag);
-                }
-            });
+        for (index, bucket) in self.buckets.iter_mut().enumerate() {
+            for mut block in bucket.take_blocks() {
+                // In a loop of their own, the reads of the entries overlap.
+                block.retain(is_valid);
+                self.tags += block.len();
+                block.into_iter().for_each(|tag| bucket.push(tag));
+            }
+            if bucket.last_block.is_empty() {
+                self.occupied[index >> LEVEL_BITS] &= !(1 << (index & 63));
+            }
         }
     }
 }
