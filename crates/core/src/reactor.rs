@@ -712,6 +712,7 @@ impl Reactor {
 
     /// Returns the slot that the connection has here.
     fn arrive(&mut self, Parcel { state, stream, luggage, undelivered }: Parcel) -> u32 {
+        self.toolbox_mut().timers.take_over_sweeps(&luggage.timers);
         let slot = self.table.add_moved(state, stream);
         self.attach(slot, luggage);
         for mail in undelivered {

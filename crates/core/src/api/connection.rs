@@ -280,14 +280,20 @@ impl Connection<'_> {
     /// [PROXY header](Self::proxy_header), those of the client behind the gateway.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
         let told = self.proxy_header().and_then(Header::source);
-        told.or_else(|| self.toolbox().driver.peer_addr(self.slot))
+        told.or_else(|| match self.stored().addresses_in_move() {
+            Some(addresses) => addresses.peer,
+            None => self.toolbox().driver.peer_addr(self.slot),
+        })
     }
 
     /// This side's IP address and port; `None` on a Unix socket. With a
     /// [PROXY header](Self::proxy_header), those that the client connected to.
     pub fn local_addr(&self) -> Option<SocketAddr> {
         let told = self.proxy_header().and_then(Header::destination);
-        told.or_else(|| self.toolbox().driver.local_addr(self.slot))
+        told.or_else(|| match self.stored().addresses_in_move() {
+            Some(addresses) => addresses.local,
+            None => self.toolbox().driver.local_addr(self.slot),
+        })
     }
 
     /// What the gateway in front has said, if the listener takes the
@@ -303,7 +309,7 @@ impl Connection<'_> {
     }
 
     /// The socket, to get and set options on, say with `socket2::SockRef`. Do not read or write it.
-    /// `None` in a simulation, and before a connect has begun.
+    /// `None` in a simulation, before a connect has begun, and between a move's start and `on_moved`.
     pub fn socket(&self) -> Option<BorrowedFd<'_>> {
         self.toolbox().driver.socket(self.slot)
     }

@@ -72,6 +72,12 @@ impl<H, S> Context<'_, H, S> {
         self.connection.send(payload);
     }
 
+    /// Queues a message of some kind; see [`Connection::send_as`].
+    #[inline]
+    pub fn send_as(&mut self, kind: u8, payload: impl AsRef<[u8]>) {
+        self.connection.send_as(kind, payload);
+    }
+
     /// Queues bytes as they are; see [`Connection::write`].
     #[inline]
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
@@ -155,8 +161,9 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
     /// Hands the connection to another handler, with that one's codec, and all unconsumed input.
     ///
     /// No further frame comes here. Once the replies owed so far are written, `next` gets this
-    /// handler, and its result gets `on_open` and later the connection's one `on_close`. Subscriptions
-    /// stay. Timers and other callbacks that were written for this handler's type are no longer called.
+    /// handler, and its result gets `on_open` and later the connection's one `on_close`. Subscriptions,
+    /// a pause and holds stay, and whichever handler is there when a move ends gets `on_moved`.
+    /// Timers and other callbacks that were written for this handler's type are no longer called.
     pub fn switch<N: Handler<S>>(&mut self, next: impl FnOnce(H) -> N + Send + 'static) {
         self.switch_with(|old| {
             let new = next(old);

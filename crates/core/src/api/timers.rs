@@ -144,7 +144,7 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
 
 impl Connection<'_> {
     /// Calls back each time nothing has arrived for `period`, say to ping the peer or to give up on
-    /// it. It is not called while input is paused.
+    /// it. It is not called while input is paused, and a pause puts its first call off by as long.
     pub fn on_read_idle(
         &mut self,
         period: Duration,
@@ -168,10 +168,10 @@ impl Connection<'_> {
     ///
     /// It is meant for a protocol's heartbeat, and takes under half the memory of
     /// [`on_read_idle`](Self::on_read_idle). A connection has one such watch: a later call replaces it,
-    /// and `None` or a [switch](Context::switch) of handlers ends it.
+    /// and `None`, zero or a [switch](Context::switch) of handlers ends it.
     pub fn watch_silence(&mut self, period: impl Into<Option<Duration>>) {
         let (slot, toolbox) = (self.slot(), self.toolbox_mut());
-        match period.into() {
+        match period.into().filter(|period| !period.is_zero()) {
             Some(period) => toolbox.timers.watch_silence(slot, toolbox.clock(), period),
             None => toolbox.timers.unwatch_silence(slot),
         }

@@ -5,6 +5,7 @@ use spheromak_driver::Outgoing;
 use super::input::Unconsumed;
 use super::layers::{Filtering, Preamble};
 use super::marks::Marks;
+use super::moving::Addresses;
 use super::notices::Calls;
 use super::output::{OutputPool, Parked};
 use super::replies::Replies;
@@ -31,6 +32,8 @@ pub(super) struct Extras {
     pub(super) close_reason: Option<CloseReason>,
     /// The loop that the connection is to move to.
     pub(super) destination: Option<u16>,
+    /// Its addresses, while a move keeps its socket from the driver.
+    pub(super) addresses: Option<Box<Addresses>>,
     /// What the kernel held for the peer at the last sweep.
     pub(super) undelivered_bytes: usize,
     /// What the handler has asked for in place of the high-water mark, or zero.
@@ -51,6 +54,7 @@ impl Extras {
             deadline,
             close_reason,
             destination,
+            addresses,
             undelivered_bytes,
             read_ahead_bytes,
         } = self;
@@ -64,6 +68,7 @@ impl Extras {
             && deadline.is_none()
             && close_reason.is_none()
             && destination.is_none()
+            && addresses.is_none()
             && *undelivered_bytes == 0
             && *read_ahead_bytes == 0
     }

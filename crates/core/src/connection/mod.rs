@@ -291,11 +291,8 @@ impl<'a> ConnectionMut<'a> {
         let is_held = self.is_held();
         if let Some(wants_input) = self.state.life.update_reading(is_held) {
             self.toolbox.driver.set_reading(self.slot, wants_input);
-            // The peer could not be heard until now, so its silence counts from here.
-            if wants_input {
-                self.stamp_read();
-            }
         }
+        self.update_silence_clock();
         self.reclaim_extras();
     }
 

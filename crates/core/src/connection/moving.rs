@@ -1,10 +1,22 @@
 //! A connection's own steps in a move to another loop.
 
+use std::net::SocketAddr;
+
 use spheromak_driver::Stream;
 
 use super::{ConnectionMut, ConnectionState, Hold, Need};
 
+/// What the driver can no longer say once it has been asked for the socket. Callbacks may still run then.
+pub(crate) struct Addresses {
+    pub(crate) peer: Option<SocketAddr>,
+    pub(crate) local: Option<SocketAddr>,
+}
+
 impl ConnectionState {
+    pub(crate) fn addresses_in_move(&self) -> Option<&Addresses> {
+        self.extras.as_ref()?.addresses.as_deref()
+    }
+
     /// The loop that it has been asked to move to.
     pub(crate) fn destination(&self) -> Option<u16> {
         self.extras.as_ref()?.destination
@@ -34,6 +46,9 @@ impl ConnectionMut<'_> {
         if is_there || self.life.is_closing() || self.life.is_broken() {
             self.end_move();
         } else {
+            let driver = &self.toolbox.driver;
+            let (peer, local) = (driver.peer_addr(self.slot), driver.local_addr(self.slot));
+            self.extras().addresses = Some(Box::new(Addresses { peer, local }));
             self.release_socket();
         }
     }
@@ -48,6 +63,7 @@ impl ConnectionMut<'_> {
     /// Gives this loop's driver the socket, and ends the move here, whether or not this was its aim.
     pub(crate) fn land(&mut self, stream: Stream) {
         self.attach(stream);
+        self.extras().addresses = None;
         self.end_move();
     }
 

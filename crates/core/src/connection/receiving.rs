@@ -80,13 +80,22 @@ impl ConnectionMut<'_> {
     pub(crate) fn note_received(&mut self, count: usize) {
         self.toolbox.counters().received_bytes.add(count);
         self.state.activity.note_input();
-        self.stamp_read();
-    }
-
-    #[inline]
-    pub(super) fn stamp_read(&mut self) {
         if self.toolbox.timers.stamps_reads(self.slot) {
             self.toolbox.timers.stamp_read(self.slot, self.toolbox.clock());
+        }
+    }
+
+    /// Time in which the input is held does not count as the peer's silence.
+    #[inline]
+    pub(super) fn update_silence_clock(&mut self) {
+        let (slot, is_held, toolbox) = (self.slot, self.is_held(), &mut *self.toolbox);
+        if !toolbox.timers.stamps_reads(slot) || toolbox.timers.is_silence_paused(slot) == is_held {
+            return;
+        }
+        if is_held {
+            toolbox.timers.pause_silence(slot, toolbox.clock());
+        } else {
+            toolbox.timers.resume_silence(slot, toolbox.clock());
         }
     }
 

@@ -13,12 +13,13 @@ use crate::Result;
 /// Transforms a connection's bytes in both directions, unseen by its handler. TLS is one.
 ///
 /// The handler is opened once the filter [is ready](Self::is_ready), which must be within the
-/// handshake timeout. An error closes the connection, after one more [`flush`](Self::flush).
+/// handshake timeout. An error closes the connection, after one more [`flush`](Self::flush). The filter
+/// then carries nothing more: not what the failed call had yielded, queued or owed replies, or a farewell.
 ///
 /// Filters stack. TLS is always next to the wire, and the others follow in the order in which they
 /// were added, so for a filter further in, "the wire" is the filter outside it. What it has to say
-/// waits until that one is ready. The handler is opened once all are ready, and the peer's stream
-/// is whole only if each has seen its end-of-stream marker.
+/// waits until that one is ready. The handler is opened once all are ready. The input ends at the
+/// end-of-stream marker of the filter next to the wire, and is whole only if each has seen its own.
 pub trait Filter: Any + Send {
     /// Takes all of `wire`, which came from the peer, and appends what it yields to `plain`.
     fn receive(&mut self, wire: &mut [u8], plain: &mut Vec<u8>) -> Result<()>;

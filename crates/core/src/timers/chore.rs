@@ -22,24 +22,29 @@ pub(crate) enum Routine {
     SweepIdle,
     SweepStalled,
     RecheckPublishers,
+    /// This one stays last.
     Tidy,
 }
 
-/// The routines that are planned.
+impl Routine {
+    const COUNT: usize = Self::Tidy as usize + 1;
+}
+
+/// When each routine that is planned is due.
 #[derive(Default)]
-pub(super) struct Planned(u8);
+pub(super) struct Planned([Option<u64>; Routine::COUNT]);
 
 impl Planned {
     #[inline]
-    pub(super) fn contains(&self, routine: Routine) -> bool {
-        self.0 & 1 << routine as u8 != 0
+    pub(super) fn due(&self, routine: Routine) -> Option<u64> {
+        self.0[routine as usize]
     }
 
-    pub(super) fn insert(&mut self, routine: Routine) {
-        self.0 |= 1 << routine as u8;
+    pub(super) fn insert(&mut self, routine: Routine, due: u64) {
+        self.0[routine as usize] = Some(due);
     }
 
     pub(super) fn remove(&mut self, routine: Routine) {
-        self.0 &= !(1 << routine as u8);
+        self.0[routine as usize] = None;
     }
 }

@@ -73,6 +73,8 @@ pub(crate) struct Timers {
     planned: Planned,
     reads: Stamps,
     writes: Stamps,
+    /// Since when the input is paused, for the connections whose reads are stamped.
+    pauses: Stamps,
     silences: Silences,
 }
 
@@ -85,6 +87,7 @@ impl Timers {
             planned: Planned::default(),
             reads: Stamps::default(),
             writes: Stamps::default(),
+            pauses: Stamps::default(),
             silences: Silences::default(),
         }
     }
@@ -107,7 +110,13 @@ impl Timers {
             return Some(self.fire(key, due, now, is_held));
         }
         check_due?;
-        let heard_at = |slot| if is_held(slot) { now } else { self.reads.get(slot).unwrap_or(0) };
+        let heard_at = |slot| {
+            // The hold may be so new that the connection has not yet told of it.
+            if is_held(slot) {
+                self.pauses.start(slot, now);
+            }
+            self.reads.get(slot).filter(|_| self.pauses.get(slot).is_none())
+        };
         Some(match self.silences.check(now, heard_at) {
             Some((slot, periods)) => Due::Silence { slot, periods },
             None => Due::Nothing,
@@ -123,16 +132,23 @@ impl Timers {
             }
             Some(Timer::Connection(timer)) if timer.rhythm != Rhythm::Once => {
                 let (slot, period_ns) = (timer.slot, timer.period_ns.max(1));
+                if timer.rhythm == Rhythm::ReadIdle && is_held(slot) {
+                    self.pauses.start(slot, now);
+                }
+                let paused_at = self.pauses.get(slot).filter(|_| timer.rhythm == Rhythm::ReadIdle);
                 let idle_since = match timer.rhythm {
-                    Rhythm::ReadIdle if is_held(slot) => Some(now),
                     Rhythm::ReadIdle => self.reads.get(slot),
                     Rhythm::WriteIdle => self.writes.get(slot),
                     Rhythm::Once | Rhythm::Every => None,
                 };
-                let (callback, next) = match idle_since.map(|at| at.saturating_add(period_ns)) {
-                    Some(idle_at) if idle_at > now => (None, idle_at),
-                    Some(_) => (timer.callback.take(), now.saturating_add(period_ns)),
-                    None => (timer.callback.take(), next_beat(due, period_ns, now)),
+                let idle_at = idle_since.map(|at| at.saturating_add(period_ns));
+                let (callback, next) = match (idle_at, paused_at) {
+                    (Some(idle_at), Some(paused_at)) => {
+                        (None, now.saturating_add(wait_in_pause(idle_at, paused_at, period_ns)))
+                    }
+                    (Some(idle_at), None) if idle_at > now => (None, idle_at),
+                    (Some(_), None) => (timer.callback.take(), now.saturating_add(period_ns)),
+                    (None, _) => (timer.callback.take(), next_beat(due, period_ns, now)),
                 };
                 self.queue.reset(key, next);
                 callback.map_or(Due::Nothing, |callback| Due::Connection { slot, key, callback })
@@ -166,6 +182,7 @@ impl Timers {
         self.chains.shrink();
         self.reads.shrink();
         self.writes.shrink();
+        self.pauses.shrink();
         self.silences.shrink();
     }
 
@@ -173,6 +190,15 @@ impl Timers {
     fn next_generation(&mut self) -> u32 {
         self.last_generation = self.last_generation.wrapping_add(1);
         self.last_generation
+    }
+}
+
+/// How long an idle timer that has come up during a pause waits before it looks again: for what was
+/// left of its period, but not so briefly that a long pause would keep the loop busy.
+fn wait_in_pause(idle_at: u64, paused_at: u64, period_ns: u64) -> u64 {
+    match idle_at.saturating_sub(paused_at) {
+        0 => period_ns,
+        left_ns => left_ns.clamp(period_ns / 8, period_ns),
     }
 }
 
@@ -191,7 +217,7 @@ impl Timers {
 
     pub(crate) fn add_chore(&mut self, deadline: u64, chore: Chore) -> Key {
         if let Chore::Routine(routine) = chore {
-            self.planned.insert(routine);
+            self.planned.insert(routine, deadline);
         }
         self.add(deadline, Timer::Chore(chore))
     }
@@ -204,7 +230,7 @@ impl Timers {
 
     #[inline]
     pub(crate) fn is_planned(&self, routine: Routine) -> bool {
-        self.planned.contains(routine)
+        self.planned.due(routine).is_some()
     }
 
     /// Gives a repeating timer its callback back, unless the callback has cancelled it.

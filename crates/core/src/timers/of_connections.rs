@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use super::silences::SilenceWatch;
 use super::timer_queue::{Key, TimerQueue};
-use super::{Rhythm, Timer, Timers};
+use super::{Chore, Rhythm, Routine, Timer, Timers};
 use crate::by_slot::BySlot;
 use crate::callback::TimerCallback;
 use crate::clock::nanos;
+
+/// The routines that count toward a connection's timeouts.
+const SWEEPS: [Routine; 2] = [Routine::SweepIdle, Routine::SweepStalled];
 
 pub(super) struct ConnectionTimer {
     pub(super) slot: u32,
@@ -123,7 +126,10 @@ pub(crate) struct DetachedTimers {
     timers: Vec<(u32, u64, ConnectionTimer)>,
     read_at: Option<u64>,
     written_at: Option<u64>,
+    paused_at: Option<u64>,
     silence: Option<SilenceWatch>,
+    /// When the loop that it has left would have made each of [`SWEEPS`] next.
+    sweeps_due: [Option<u64>; 2],
 }
 
 impl Timers {
@@ -224,6 +230,28 @@ impl Timers {
         self.reads.set(slot, now);
     }
 
+    /// Whether the clock of the connection's silence stands still.
+    #[inline]
+    pub(crate) fn is_silence_paused(&self, slot: u32) -> bool {
+        self.pauses.get(slot).is_some()
+    }
+
+    /// Stops the clock of a connection's silence, because its peer cannot be heard.
+    pub(crate) fn pause_silence(&mut self, slot: u32, now: u64) {
+        self.pauses.start(slot, now);
+    }
+
+    /// Lets that clock go on from where it stood, so the silence before the pause still counts.
+    pub(crate) fn resume_silence(&mut self, slot: u32, now: u64) {
+        let (Some(paused_at), Some(read_at)) = (self.pauses.remove(slot), self.reads.get(slot))
+        else {
+            return;
+        };
+        let pause_ns = now.saturating_sub(paused_at);
+        self.reads.set(slot, now.min(read_at + pause_ns));
+        self.silences.resume(slot, now, pause_ns);
+    }
+
     pub(crate) fn stamp_write(&mut self, slot: u32, now: u64) {
         self.writes.set(slot, now);
     }
@@ -240,13 +268,26 @@ impl Timers {
             timers,
             read_at: self.reads.remove(slot),
             written_at: self.writes.remove(slot),
+            paused_at: self.pauses.remove(slot),
             silence: self.silences.remove(slot),
+            sweeps_due: SWEEPS.map(|sweep| self.planned.due(sweep)),
+        }
+    }
+
+    /// Plans the sweeps that an arriving connection was waiting for, unless this loop has its own.
+    /// If each loop began the wait anew, a connection that keeps moving would never be swept.
+    pub(crate) fn take_over_sweeps(&mut self, detached: &DetachedTimers) {
+        for (sweep, due) in SWEEPS.into_iter().zip(detached.sweeps_due) {
+            if let Some(due) = due.filter(|_| !self.is_planned(sweep)) {
+                self.add_chore(due, Chore::Routine(sweep));
+            }
         }
     }
 
     /// Takes in the timers of a connection that has moved here.
     pub(crate) fn attach(&mut self, slot: u32, detached: DetachedTimers) {
-        let DetachedTimers { timers, read_at, written_at, silence } = detached;
+        let DetachedTimers { timers, read_at, written_at, paused_at, silence, sweeps_due: _ } =
+            detached;
         for (generation, deadline, timer) in timers {
             let timer = Timer::Connection(ConnectionTimer { slot, ..timer });
             let key = self.queue.insert(generation, deadline, timer);
@@ -258,6 +299,9 @@ impl Timers {
         }
         if let Some(time) = written_at {
             self.writes.set(slot, time);
+        }
+        if let Some(time) = paused_at {
+            self.pauses.set(slot, time);
         }
         if let Some(silence) = silence {
             self.silences.insert(slot, silence);

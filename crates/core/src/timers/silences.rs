@@ -72,6 +72,15 @@ impl Silences {
         Some(watch)
     }
 
+    /// Puts a watch's next check off by the pause that ends `now`, and keeps its count.
+    pub(super) fn resume(&mut self, slot: u32, now: u64, pause_ns: u64) {
+        if let Some(&watch) = self.watches.get(slot) {
+            // A watch that began during the pause has had only a part of it.
+            let due = watch.due.saturating_add(pause_ns).min(watch.one_period_after(now));
+            self.insert(slot, SilenceWatch { due, ..watch });
+        }
+    }
+
     #[inline]
     pub(super) fn next_deadline(&self) -> Option<u64> {
         self.checks.peek().map(|Reverse(check)| check.due)
@@ -80,15 +89,16 @@ impl Silences {
     /// Makes the earliest check, which must be due. If its connection has been silent for a whole
     /// period, this returns the slot and the number of such periods in a row.
     ///
-    /// `heard_at` gives the time of a connection's last input.
+    /// `heard_at` gives the time of a connection's last input, or `None` while its input is paused.
+    /// A paused watch gets no further check until it is [resumed](Self::resume).
     pub(super) fn check(
         &mut self,
         now: u64,
-        heard_at: impl FnOnce(u32) -> u64,
+        heard_at: impl FnOnce(u32) -> Option<u64>,
     ) -> Option<(u32, u32)> {
         let Reverse(Check { due, slot }) = self.checks.pop()?;
         let watch = self.watches.get_mut(slot).filter(|watch| watch.due == due)?;
-        let silent_at = watch.one_period_after(heard_at(slot));
+        let silent_at = watch.one_period_after(heard_at(slot)?);
         if silent_at > due {
             watch.silent_periods = 0;
         }

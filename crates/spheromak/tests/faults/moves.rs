@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Sender};
 
 use spheromak::codec::Lines;
-use spheromak::{Listener, Server, Ticket};
+use spheromak::{Limits, Listener, Server, Ticket};
 
 use crate::rig::*;
 
@@ -197,6 +197,56 @@ fn a_connection_that_moves_as_a_drain_begins_still_gets_its_answer() {
             client.expect_last("half a request\n");
             drop(client);
             server.join();
+        }
+    });
+}
+
+#[test]
+fn a_connection_that_keeps_moving_still_times_out() {
+    for (output_bytes, reason) in [(0, "idle"), (16 * MIB, "stalled")] {
+        simulated(|rig| {
+            let script = echo().on_open(move |_, cx| {
+                cx.write(pattern(0..output_bytes));
+                // It never stays for as long as a loop takes between two sweeps.
+                cx.every(ms(10), |_, cx| cx.move_to(1 - cx.loop_index()));
+            });
+            let idle_timeout = (output_bytes == 0).then_some(ms(800));
+            let limits = Limits { idle_timeout, stall_timeout: ms(800), ..Limits::default() };
+            let server = Server::new().loops(2).limits(limits);
+            let server = rig.start(server.listen(rig.address(), script.factory()));
+            let (client, start) = (server.connect(), rig.now());
+            rig.pass(ms(790));
+            assert_eq!(closes(), []);
+            rig.pass(ms(300));
+            drop(client);
+            assert_eq!(rig.until_closed(1), [reason]);
+            assert!(rig.now() - start < ms(1200));
+        });
+    }
+}
+
+#[test]
+fn a_connection_has_its_addresses_all_through_a_move() {
+    everywhere(|rig| {
+        let script = lines(|cx, _| {
+            let addresses = (cx.peer_addr(), cx.local_addr());
+            cx.move_to(1 - cx.loop_index());
+            // The socket is asked for as soon as this callback is over, and the timer runs after that.
+            cx.after(ms(0), move |_, cx| {
+                let is_same = addresses == (cx.peer_addr(), cx.local_addr());
+                cx.send(is_same.to_string());
+            });
+            let ticket = cx.ticket();
+            ticket.complete(move |_, cx| {
+                let is_same = addresses == (cx.peer_addr(), cx.local_addr());
+                cx.send(is_same.to_string());
+            });
+        });
+        let server = rig.start(Server::new().loops(2).listen(rig.address(), script.factory()));
+        let mut client = server.connect();
+        for _ in 0..10 {
+            client.send("move\n");
+            client.expect("true\ntrue\n");
         }
     });
 }

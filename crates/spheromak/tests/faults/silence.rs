@@ -11,6 +11,8 @@ use crate::rig::ms;
 const PERIOD: Duration = ms(100);
 /// More than all the steps of one exchange take on the simulator's clock.
 const MARGIN: Duration = ms(5);
+const BLIP_EVERY: Duration = ms(30);
+const BLIP: Duration = ms(10);
 
 /// Each byte is a frame. It sends the peer the count of each silence.
 #[derive(Default)]
@@ -41,6 +43,13 @@ impl Handler for Obliging {
             b'm' => cx.move_to(1 - cx.loop_index()),
             b's' => cx.switch(|_| Self),
             b'p' => pause_for(cx, 4 * PERIOD - PERIOD / 10),
+            b'0' => cx.watch_silence(Duration::ZERO),
+            b'i' => _ = cx.on_read_idle(PERIOD, |connection| connection.write("I")),
+            b'b' => _ = cx.every(BLIP_EVERY, |_, cx| blip(cx)),
+            b'h' => _ = cx.every(BLIP_EVERY, |_, cx| cx.move_to(1 - cx.loop_index())),
+            b't' => _ = cx.subscribe("news"),
+            b'!' => cx.publish("heard", "yes"),
+            b'l' => _ = cx.subscribe("heard"),
             _ => {}
         }
         cx.write([command]);
@@ -59,6 +68,11 @@ fn pause_for(cx: &mut Context<Obliging>, time: Duration) {
         cx.resume();
         cx.write("r");
     });
+}
+
+fn blip(cx: &mut Context<Obliging>) {
+    let hold = cx.hold_input();
+    cx.after(BLIP, |_, cx| cx.release_input(hold));
 }
 
 fn serve(sim: &Simulation, loops: usize) -> Simulated {
@@ -125,6 +139,55 @@ fn no_silence_is_reported_or_counted_while_the_input_is_paused() {
 }
 
 #[test]
+fn short_pauses_put_a_silence_off_only_by_their_length() {
+    for (watch, reports) in [("w", ["1", "2", "3"].as_slice()), ("i", &["I"])] {
+        simulate(|sim| {
+            let server = serve(sim, 1);
+            let mut client = server.connect();
+            order(&mut client, watch);
+            order(&mut client, "b");
+            for report in reports {
+                let start = sim.now();
+                client.expect(report);
+                // The input is held for a third of the time, so four or five pauses fall in a period.
+                let paused = sim.now() - start - PERIOD;
+                assert!((4 * BLIP - MARGIN..5 * BLIP + MARGIN).contains(&paused), "{paused:?}");
+            }
+        });
+    }
+}
+
+#[test]
+fn frequent_moves_do_not_hide_a_silence() {
+    simulate(|sim| {
+        let server = serve(sim, 2);
+        let mut client = server.connect();
+        order(&mut client, "wh");
+        sim.advance(3 * PERIOD + PERIOD / 2);
+        let mut reports = client.received().to_vec();
+        reports.retain(|&byte| byte != b'M');
+        assert_eq!(reports, b"123");
+    });
+}
+
+#[test]
+fn a_ping_does_not_pause_a_subscriber_that_is_behind() {
+    simulate(|sim| {
+        let server = serve(sim, 1);
+        let [mut behind, mut listener] = [server.connect(), server.connect()];
+        order(&mut listener, "l");
+        order(&mut behind, "tw");
+        for _ in 0..16 {
+            server.handle().publish("news", vec![0; 256 * 1024]).unwrap();
+            sim.settle();
+        }
+        sim.advance(2 * PERIOD);
+        behind.send("!");
+        listener.expect("yes");
+    });
+}
+
+#[test]
 fn a_watch_on_silence_follows_a_move() {
     simulate(|sim| {
         let server = serve(sim, 2);
@@ -143,7 +206,7 @@ fn a_watch_on_silence_ends_when_asked_and_at_a_switch() {
     simulate(|sim| {
         let server = serve(sim, 1);
         let mut client = server.connect();
-        for commands in ["wu", "ws"] {
+        for commands in ["wu", "w0", "ws"] {
             order(&mut client, commands);
             sim.advance(3 * PERIOD);
         }
