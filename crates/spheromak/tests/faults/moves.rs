@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Sender};
 
 use spheromak::codec::Lines;
-use spheromak::{Limits, Listener, Server, Ticket};
+use spheromak::{Context, Handler, Limits, Listener, Result, Server, Ticket};
 
 use crate::rig::*;
 
@@ -225,28 +225,32 @@ fn a_connection_that_keeps_moving_still_times_out() {
     }
 }
 
-#[test]
-fn a_connection_has_its_addresses_all_through_a_move() {
-    everywhere(|rig| {
-        let script = lines(|cx, _| {
-            let addresses = (cx.peer_addr(), cx.local_addr());
-            cx.move_to(1 - cx.loop_index());
-            // The socket is asked for as soon as this callback is over, and the timer runs after that.
-            cx.after(ms(0), move |_, cx| {
-                let is_same = addresses == (cx.peer_addr(), cx.local_addr());
-                cx.send(is_same.to_string());
-            });
-            let ticket = cx.ticket();
-            ticket.complete(move |_, cx| {
-                let is_same = addresses == (cx.peer_addr(), cx.local_addr());
-                cx.send(is_same.to_string());
-            });
+/// Answers a line late, and in that answer both moves and switches. The next handler says whether
+/// it finds the same addresses. Not a probe, because a connection that switches opens twice.
+struct Login;
+
+impl Handler for Login {
+    type Codec = Lines;
+
+    fn on_message(&mut self, cx: &mut Context<Self>, _: &str) -> Result<()> {
+        let addresses = (cx.peer_addr(), cx.local_addr());
+        let next = echo().on_open(move |_, cx| {
+            cx.send((addresses == (cx.peer_addr(), cx.local_addr())).to_string());
         });
-        let server = rig.start(Server::new().loops(2).listen(rig.address(), script.factory()));
+        cx.ticket().complete(move |_, cx| {
+            cx.move_to(1 - cx.loop_index());
+            cx.switch(move |_| next.probe());
+        });
+        Ok(())
+    }
+}
+
+#[test]
+fn a_handler_that_opens_during_a_move_finds_the_addresses() {
+    everywhere(|rig| {
+        let server = rig.start(Server::new().loops(2).listen(rig.address(), || Login));
         let mut client = server.connect();
-        for _ in 0..10 {
-            client.send("move\n");
-            client.expect("true\ntrue\n");
-        }
+        client.send("login\n");
+        client.expect("true");
     });
 }
