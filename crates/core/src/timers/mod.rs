@@ -110,12 +110,9 @@ impl Timers {
             return Some(self.fire(key, due, now, is_held));
         }
         check_due?;
-        let heard_at = |slot| {
-            // The hold may be so new that the connection has not yet told of it.
-            if is_held(slot) {
-                self.pauses.start(slot, now);
-            }
-            self.reads.get(slot).filter(|_| self.pauses.get(slot).is_none())
+        let heard_at = |slot| match paused_since(&mut self.pauses, slot, is_held(slot), now) {
+            Some(_) => None,
+            None => self.reads.get(slot),
         };
         Some(match self.silences.check(now, heard_at) {
             Some((slot, periods)) => Due::Silence { slot, periods },
@@ -132,14 +129,13 @@ impl Timers {
             }
             Some(Timer::Connection(timer)) if timer.rhythm != Rhythm::Once => {
                 let (slot, period_ns) = (timer.slot, timer.period_ns.max(1));
-                if timer.rhythm == Rhythm::ReadIdle && is_held(slot) {
-                    self.pauses.start(slot, now);
-                }
-                let paused_at = self.pauses.get(slot).filter(|_| timer.rhythm == Rhythm::ReadIdle);
-                let idle_since = match timer.rhythm {
-                    Rhythm::ReadIdle => self.reads.get(slot),
-                    Rhythm::WriteIdle => self.writes.get(slot),
-                    Rhythm::Once | Rhythm::Every => None,
+                let (idle_since, paused_at) = match timer.rhythm {
+                    Rhythm::ReadIdle => {
+                        let paused_at = paused_since(&mut self.pauses, slot, is_held(slot), now);
+                        (self.reads.get(slot), paused_at)
+                    }
+                    Rhythm::WriteIdle => (self.writes.get(slot), None),
+                    Rhythm::Once | Rhythm::Every => (None, None),
                 };
                 let idle_at = idle_since.map(|at| at.saturating_add(period_ns));
                 let (callback, next) = match (idle_at, paused_at) {
@@ -191,6 +187,15 @@ impl Timers {
         self.last_generation = self.last_generation.wrapping_add(1);
         self.last_generation
     }
+}
+
+/// Since when a connection's input is paused. A hold may be so new that the connection has not yet
+/// told of it, and then the pause begins `now`.
+fn paused_since(pauses: &mut Stamps, slot: u32, is_held: bool, now: u64) -> Option<u64> {
+    if is_held {
+        pauses.start(slot, now);
+    }
+    pauses.get(slot)
 }
 
 /// How long an idle timer that has come up during a pause waits before it looks again: for what was
