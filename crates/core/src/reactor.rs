@@ -10,7 +10,7 @@ use std::{io, mem};
 
 use spheromak_driver::{Driver, Event, Ready, Stream, Wait};
 
-use crate::accept::{Acceptors, Client};
+use crate::accept::{AcceptHold, Acceptors, Client};
 use crate::callback::Tasks;
 use crate::clock::nanos;
 use crate::connection::{ConnectionMut, Ending, Outcome, Released};
@@ -329,10 +329,13 @@ impl Reactor {
             Chore::Routine(Routine::RecheckPublishers) => {
                 self.topics.release_publishers(&mut self.table)
             }
+            Chore::Routine(Routine::RecheckDescriptors) => {
+                self.acceptors.release(self.table.toolbox_mut(), AcceptHold::Descriptors)
+            }
             Chore::Routine(Routine::Tidy) => self.tidy(),
             Chore::LookAtLink(slot) => self.links.look(&mut self.table, slot),
             Chore::Redial(pause) => self.dialer.resume(&mut self.table, pause),
-            Chore::ResumeAccepting(id) => self.toolbox_mut().driver.resume_accepting(id),
+            Chore::ResumeAccepting(id) => self.acceptors.resume(self.table.toolbox_mut(), id),
             Chore::ServeWatch(id) => self.serve_watch(state, id, Ready::empty()),
             Chore::EndDrain => self.toolbox_mut().advance_phase(Phase::Stopping),
         }

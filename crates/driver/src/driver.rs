@@ -51,7 +51,12 @@ pub trait Driver {
     /// Accepts clients from a non-blocking listening socket.
     fn listen(&mut self, id: u64, listener: Stream) -> io::Result<()>;
 
-    /// Accepts again after an [`Event::Accepted`] with an error.
+    /// Leaves a listener's clients in the kernel's queue. Those that the driver has taken from the
+    /// queue already are still reported, so none is lost. A listener that was added or resumed since
+    /// the last wait has taken none.
+    fn pause_accepting(&mut self, id: u64);
+
+    /// Accepts again after a pause, or after an [`Event::Accepted`] with an error.
     fn resume_accepting(&mut self, id: u64);
 
     /// Takes a connected, non-blocking stream. Reading starts switched off.

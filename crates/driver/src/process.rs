@@ -85,3 +85,9 @@ pub fn unpin_thread() {
         _ = rustix::thread::sched_setaffinity(None, allowed);
     }
 }
+
+/// Whether a call has failed because the process, or the whole system, has no descriptor left.
+/// That passes, and says nothing about the peer or the file that was asked for.
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}

@@ -1,6 +1,7 @@
 //! Accepting clients, choosing a loop for each, and making its handler there.
 
 mod balance;
+mod holds;
 mod listener;
 
 use std::collections::BTreeMap;
@@ -8,11 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 
+use spheromak_driver::process::is_out_of_descriptors;
 use spheromak_driver::socket::SocketFile;
 use spheromak_driver::{Address, Stream};
 
 pub(crate) use balance::Placement;
 pub use balance::{Arrival, Balance, ParseBalanceError};
+pub(crate) use holds::AcceptHold;
+use holds::AcceptHolds;
 pub(crate) use listener::Bound;
 pub use listener::Listener;
 
@@ -23,7 +27,7 @@ use crate::handler::Handler;
 use crate::panics;
 use crate::phase::Phase;
 use crate::table::Table;
-use crate::timers::Chore;
+use crate::timers::{Chore, Routine};
 use crate::toolbox::Toolbox;
 
 /// No event tells that descriptors have become free, so a failed listener tries again after this.
@@ -113,12 +117,13 @@ struct Acceptor {
 /// A loop's listeners.
 pub(crate) struct Acceptors {
     by_id: BTreeMap<u64, Acceptor>,
+    holds: AcceptHolds,
     group: Arc<Group>,
 }
 
 impl Acceptors {
     pub(crate) fn new(group: Arc<Group>) -> Self {
-        Self { by_id: BTreeMap::new(), group }
+        Self { by_id: BTreeMap::new(), holds: AcceptHolds::default(), group }
     }
 
     pub(crate) fn add(
@@ -133,6 +138,9 @@ impl Acceptors {
         }
         let id = toolbox.next_source_id();
         toolbox.driver.listen(id, socket)?;
+        if !self.holds.is_empty() {
+            toolbox.driver.pause_accepting(id);
+        }
         let listener =
             ListenerId { loop_index: toolbox.loop_index(), id, address: address.clone() };
         self.by_id
@@ -173,7 +181,12 @@ impl Acceptors {
                         format_args!("cannot accept on {address}, so clients wait: {error}"),
                     );
                 }
-                toolbox.plan(Chore::ResumeAccepting(id), RETRY);
+                if is_out_of_descriptors(&error) {
+                    self.hold(toolbox, AcceptHold::Descriptors);
+                    toolbox.plan_routine(Routine::RecheckDescriptors, RETRY);
+                } else {
+                    toolbox.plan(Chore::ResumeAccepting(id), RETRY);
+                }
                 return None;
             }
         };
@@ -190,5 +203,32 @@ impl Acceptors {
             return None;
         }
         Some(Client { loop_index, stream, reception: acceptor.reception.clone() })
+    }
+}
+
+/// Pausing.
+impl Acceptors {
+    /// Has clients wait in the kernel's queue, at the listeners that are added later too, until
+    /// `hold` is released. The few that the driver has taken already are still served.
+    pub(crate) fn hold(&mut self, toolbox: &mut Toolbox, hold: AcceptHold) {
+        if self.holds.is_empty() {
+            self.by_id.keys().for_each(|&id| toolbox.driver.pause_accepting(id));
+        }
+        self.holds.insert(hold);
+    }
+
+    /// Accepts again, unless another party holds. It does nothing if `hold` is not held.
+    pub(crate) fn release(&mut self, toolbox: &mut Toolbox, hold: AcceptHold) {
+        if self.holds.contains(hold) {
+            self.holds.remove(hold);
+            self.by_id.keys().for_each(|&id| self.resume(toolbox, id));
+        }
+    }
+
+    /// Has a listener that has failed or was paused accept again, unless a party holds.
+    pub(crate) fn resume(&self, toolbox: &mut Toolbox, id: u64) {
+        if self.holds.is_empty() {
+            toolbox.driver.resume_accepting(id);
+        }
     }
 }

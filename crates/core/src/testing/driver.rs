@@ -206,6 +206,10 @@ impl Driver for Sim {
         Ok(())
     }
 
+    fn pause_accepting(&mut self, id: u64) {
+        self.listeners.entry(id).and_modify(|listener| listener.1 = false);
+    }
+
     fn resume_accepting(&mut self, id: u64) {
         self.listeners.entry(id).and_modify(|listener| listener.1 = true);
         self.mark(Token::Listener(id));

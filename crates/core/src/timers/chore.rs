@@ -22,6 +22,8 @@ pub(crate) enum Routine {
     SweepIdle,
     SweepStalled,
     RecheckPublishers,
+    /// See whether there are descriptors for new clients again.
+    RecheckDescriptors,
     /// This one stays last.
     Tidy,
 }

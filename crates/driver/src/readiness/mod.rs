@@ -165,6 +165,11 @@ impl Driver for Readiness {
         self.add_listener(id, listener)
     }
 
+    fn pause_accepting(&mut self, id: u64) {
+        // If the poller refuses, clients keep coming, which is better than losing them.
+        _ = self.register_source(id, Interest::empty());
+    }
+
     fn resume_accepting(&mut self, id: u64) {
         if let Err(error) = self.register_source(id, Interest::READ) {
             self.deferred.push_back(Event::Accepted(id, Err(error)));

@@ -37,6 +37,8 @@ pub(crate) struct Uring {
     buffers: ManuallyDrop<Buffers>,
     streams: Vec<Slot>,
     sources: HashMap<u64, Source>,
+    /// Listeners whose request is to be made at the next wait, unless they are paused before it.
+    unarmed: Vec<u64>,
     /// Streams whose receive found no buffer. Asking again at once would spin.
     starved: VecDeque<u32>,
     rota: Rota,
@@ -67,6 +69,7 @@ impl Uring {
             buffers,
             streams: Vec::new(),
             sources: HashMap::new(),
+            unarmed: Vec::new(),
             starved: VecDeque::new(),
             rota: Rota::default(),
             rested: VecDeque::new(),
@@ -128,6 +131,9 @@ impl Driver for Uring {
         if !self.starved.is_empty() {
             self.feed_starved();
         }
+        while let Some(id) = self.unarmed.pop() {
+            self.submit_source(id);
+        }
         let is_idle = self.starved.is_empty() && self.rota.is_empty() && self.deferred.is_empty();
         let sleep = is_idle && self.alarm.timeout(wait)?.is_none();
         self.received_bytes = 0;
@@ -161,6 +167,10 @@ impl Driver for Uring {
     fn listen(&mut self, id: u64, listener: Stream) -> io::Result<()> {
         self.add_listener(id, listener);
         Ok(())
+    }
+
+    fn pause_accepting(&mut self, id: u64) {
+        self.cancel_source(id);
     }
 
     fn resume_accepting(&mut self, id: u64) {

@@ -80,7 +80,7 @@ impl Uring {
         }
     }
 
-    fn cancel_source(&mut self, id: u64) {
+    pub(super) fn cancel_source(&mut self, id: u64) {
         let Some(source) = self.sources.get_mut(&id) else {
             return;
         };
@@ -96,7 +96,19 @@ impl Uring {
             return;
         };
         source.is_wanted = true;
-        if source.is_submitted {
+        match source.kind {
+            // An accept takes every waiting client as it is submitted, even if a cancel is right behind it.
+            Kind::Listener { .. } => self.unarmed.push(id),
+            Kind::Watch(_) => self.submit_source(id),
+        }
+    }
+
+    /// Makes a source's request, if it wants one and has none.
+    pub(super) fn submit_source(&mut self, id: u64) {
+        let Some(source) = self.sources.get_mut(&id) else {
+            return;
+        };
+        if source.is_submitted || !source.is_wanted {
             return;
         }
         source.is_submitted = true;
@@ -120,14 +132,13 @@ impl Uring {
         let (id, client) = (completion.key, accepted_socket(completion));
         let source = self.sources.get_mut(&id)?;
         let event = match (&source.kind, client) {
-            _ if source.is_outdated || completion.result == -libc::ECANCELED => None,
-            (Kind::Listener { is_unix, .. }, Some(client)) => {
+            // A client that was accepted before a pause took effect is still reported.
+            (Kind::Listener { is_unix, .. }, Some(client)) if !source.is_removed => {
                 Some(Event::Accepted(id, Ok(Stream::from_parts(client, *is_unix))))
             }
-            (Kind::Listener { .. }, None) if socket::concerns_one_client(&completion.error()) => {
-                None
-            }
-            (Kind::Listener { .. }, None) => {
+            _ if source.is_outdated || completion.result == -libc::ECANCELED => None,
+            (Kind::Listener { .. }, _) if socket::concerns_one_client(&completion.error()) => None,
+            (Kind::Listener { .. }, _) => {
                 source.is_wanted = false;
                 Some(Event::Accepted(id, Err(completion.error())))
             }

@@ -93,6 +93,10 @@ impl Rig {
 
     pub fn turn(&mut self, wait: Wait) {
         self.driver.wait(wait).unwrap();
+        self.take_events();
+    }
+
+    pub fn take_events(&mut self) {
         while let Some(event) = self.driver.next_event() {
             match event {
                 Event::Received(slot, input) => {

@@ -26,6 +26,40 @@ fn a_listener_accepts_until_it_is_removed_and_then_frees_its_port() {
 }
 
 #[test]
+fn clients_of_a_paused_listener_wait_and_none_is_lost() {
+    on_each_backend(|mut rig| {
+        let (listener, address) = socket::listen(&loopback(), &SocketOptions::new(), 128).unwrap();
+        let connect = |_| TcpStream::connect(address.ip().unwrap()).unwrap();
+        let mut clients: Vec<_> = (0..10).map(connect).collect();
+        rig.driver.listen(1, listener).unwrap();
+        rig.driver.pause_accepting(1);
+        rig.sleep();
+        assert_eq!(rig.seen.accepted.len(), 0, "it was paused before its first wait");
+        rig.driver.resume_accepting(1);
+        rig.until(|rig| (rig.seen.accepted.len() == 10).then_some(()));
+
+        // The pause comes between a wait that has found clients and their events.
+        clients.extend((0..30).map(connect));
+        rig.driver.wait(Wait::Now).unwrap();
+        rig.driver.pause_accepting(1);
+        rig.take_events();
+        rig.sleep();
+        let before = rig.seen.accepted.len();
+        clients.extend((0..30).map(connect));
+        rig.sleep();
+        assert_eq!(rig.seen.accepted.len(), before);
+
+        // A resume may come before the pause has taken effect.
+        rig.driver.resume_accepting(1);
+        rig.turn(Wait::Now);
+        rig.driver.pause_accepting(1);
+        rig.driver.resume_accepting(1);
+        clients.extend((0..10).map(connect));
+        rig.until(|rig| (rig.seen.accepted.len() == clients.len()).then_some(()));
+    });
+}
+
+#[test]
 fn a_level_repeats_and_an_edge_or_a_shot_does_not() {
     on_each_backend(|mut rig| {
         for (id, trigger) in (1..).zip(TRIGGERS) {
