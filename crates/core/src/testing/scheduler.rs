@@ -42,6 +42,7 @@ struct Sleeper {
     wait: Wait,
     driver: usize,
     bell: Arc<Bell>,
+    server: Arc<Shared>,
 }
 
 enum Actor {
@@ -57,6 +58,8 @@ pub(super) struct Scheduler {
     /// Each with its share of the steps. Unequal shares let one fall far behind the others.
     actors: RefCell<Vec<(Actor, usize)>>,
     pub(super) holds_jobs: Cell<bool>,
+    /// The servers whose loops and jobs do not run for now.
+    frozen: RefCell<Vec<Arc<Shared>>>,
     /// Steps are not to be interrupted.
     is_atomic: Cell<bool>,
 }
@@ -68,8 +71,22 @@ impl Scheduler {
             chance: RefCell::new(Chance::new(seed)),
             actors: RefCell::new(vec![(Actor::Wire, 1)]),
             holds_jobs: Cell::new(false),
+            frozen: RefCell::default(),
             is_atomic: Cell::new(false),
         })
+    }
+
+    pub(super) fn set_frozen(&self, server: &Arc<Shared>, is_frozen: bool) {
+        let mut frozen = self.frozen.borrow_mut();
+        frozen.retain(|other| !Arc::ptr_eq(other, server));
+        frozen.extend(is_frozen.then(|| server.clone()));
+    }
+
+    fn is_frozen(&self, actor: &Actor) -> bool {
+        let (Actor::Pool(server) | Actor::Loop(Some(Sleeper { server, .. }))) = actor else {
+            return false;
+        };
+        self.frozen.borrow().iter().any(|frozen| Arc::ptr_eq(frozen, server))
     }
 
     pub(super) fn add_pool(&self, shared: Arc<Shared>) {
@@ -90,7 +107,8 @@ impl Scheduler {
         let mut event_loop = EventLoop::of_server(state, Box::new(sim), shared.clone(), index);
         let backend = set_up(&mut event_loop.context())?;
         if let Some(wait) = event_loop.next_wait() {
-            let sleeper = Sleeper { event_loop: Box::new(event_loop), wait, driver, bell };
+            let (event_loop, server) = (Box::new(event_loop), shared.clone());
+            let sleeper = Sleeper { event_loop, wait, driver, bell, server };
             self.actors.borrow_mut().push((Actor::Loop(Some(sleeper)), 1));
         }
         Ok(backend)
@@ -156,6 +174,7 @@ impl Scheduler {
     fn can_run(&self, actor: &Actor) -> bool {
         let mut kernel = self.machine.lock();
         match actor {
+            _ if self.is_frozen(actor) => false,
             Actor::Wire => kernel.network.is_busy(),
             Actor::Pool(shared) => shared.pool().waiting() > 0 && !self.holds_jobs.get(),
             Actor::Loop(None) => false,
@@ -178,6 +197,7 @@ impl Scheduler {
         }
         let actors = self.actors.borrow();
         let deadlines = actors.iter().filter_map(|actor| match actor.0 {
+            _ if self.is_frozen(&actor.0) => None,
             Actor::Loop(Some(Sleeper { wait: Wait::Until(deadline), .. })) => Some(deadline),
             _ => None,
         });
@@ -197,6 +217,7 @@ impl Scheduler {
         let pools: Vec<_> = pools.collect();
         self.actors.borrow_mut().extend(pools);
         self.holds_jobs.set(false);
+        self.frozen.take();
         while self.step() {}
     }
 }

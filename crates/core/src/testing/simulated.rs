@@ -64,6 +64,13 @@ impl<S: 'static> Simulated<S> {
         block_on(&self.scheduler, PATIENCE, attempt).expect("the task did not run")
     }
 
+    /// Stops or continues this server's loops and jobs, as SIGSTOP and SIGCONT do to a process.
+    /// Meanwhile the clock, the kernel, the peers and other servers go on: clients can connect, and
+    /// can send and receive as much as the sockets' buffers hold.
+    pub fn set_frozen(&self, is_frozen: bool) {
+        self.scheduler.set_frozen(&self.running.shared, is_frozen);
+    }
+
     /// Whether all its loops have ended, after a stop or a drain.
     pub fn is_finished(&self) -> bool {
         self.running.shared.post().is_closed()
@@ -80,6 +87,7 @@ impl<S> Deref for Simulated<S> {
 
 impl<S: 'static> Drop for Simulated<S> {
     fn drop(&mut self) {
+        self.set_frozen(false);
         self.stop();
         while !std::thread::panicking() && !self.is_finished() && self.scheduler.step() {}
     }

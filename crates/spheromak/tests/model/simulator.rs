@@ -160,3 +160,18 @@ fn outbound_connections_use_simulated_names_and_try_each_address() {
         assert_eq!(server.on_loop(0, |cx| cx.state().clone()), ["failed", "io"]);
     });
 }
+
+#[test]
+fn a_frozen_server_does_nothing_while_its_kernel_and_its_clients_go_on() {
+    simulate(|sim| {
+        let echo = from_fn(Lines::default(), |peer, line| peer.send(line));
+        let server = sim.start(Server::new().listen("127.0.0.1:7000", echo)).unwrap();
+        server.set_frozen(true);
+        let mut client = server.connect();
+        client.send("hello\n");
+        sim.advance(Duration::from_secs(60));
+        assert_eq!((client.undelivered(), client.received()), (0, vec![]));
+        server.set_frozen(false);
+        client.expect("hello\n");
+    });
+}
