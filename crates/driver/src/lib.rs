@@ -4,6 +4,7 @@
 //! A [`Driver`] lends received bytes and takes bytes to send. [`Backend`] builds one on io_uring or
 //! on any [`Poller`]. Programs use the `spheromak` crate, which re-exports what they need.
 
+mod allocator;
 mod backend;
 pub mod datagram;
 pub mod descriptor;

@@ -7,6 +7,8 @@ use std::{env, io};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+pub use crate::allocator::{merge_freed_memory_at_once, return_free_memory};
+
 /// Raises the soft limit on open descriptors to the hard one.
 pub fn raise_descriptor_limit() -> io::Result<()> {
     let mut limit = getrlimit(Resource::Nofile);
@@ -14,15 +16,6 @@ pub fn raise_descriptor_limit() -> io::Result<()> {
     let wanted = limit.maximum.unwrap_or(10_240);
     limit.current = limit.current.map(|current| current.max(wanted));
     Ok(setrlimit(Resource::Nofile, limit)?)
-}
-
-/// Has the allocator give free pages back to the system. glibc keeps those below one still in use.
-pub fn return_free_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it takes no pointer, and locks the heaps that it works on.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }
 
 /// Takes the sockets that systemd's socket activation passed to this process, in their order and
