@@ -55,6 +55,7 @@ mod timers;
 pub mod tls;
 mod toolbox;
 mod topics;
+mod turn_shares;
 mod watch;
 mod watchers;
 
@@ -78,7 +79,7 @@ pub use log;
 pub use reactor::Reactor;
 pub use server::{Running, Server, serve};
 pub use settings::{Limits, Settings};
-pub use spheromak_driver::process::systemd_sockets;
+pub use spheromak_driver::process::{merge_freed_memory_at_once, systemd_sockets};
 pub use spheromak_driver::{
     Address, Backend, Interest, ParseBackendError, Poller, Ready, Socket, SocketOptions, Trigger,
     poller,

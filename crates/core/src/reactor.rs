@@ -220,6 +220,7 @@ impl Reactor {
         self.turn.expects_tasks
             || !self.turn.tasks.is_empty()
             || self.table.has_scheduled()
+            || self.table.is_anyone_resting()
             || self.needs_exchange()
             || self.mailroom.has_unacknowledged()
             || self.jobs.has_pending()
@@ -235,6 +236,7 @@ impl Reactor {
         let started_at = self.toolbox().clock_at(self.turn.started);
         self.toolbox().counters().begin_turn(started_at);
         self.shared.watchdog().rouse();
+        self.table.renew_shares();
 
         let had_events = self.dispatch_events(state);
         let is_stopping = is_rung && self.shared.group().phase() == Phase::Stopping;

@@ -7,7 +7,7 @@ use spheromak_driver::{Driver, Stream};
 
 use crate::callback::Session;
 use crate::connection::{
-    Agenda, ConnectionMut, ConnectionState, Ending, Need, Spares, sweep_period,
+    Agenda, ConnectionMut, ConnectionState, Ending, Hold, Need, Spares, sweep_period,
 };
 use crate::directory::ConnId;
 use crate::error::CloseReason;
@@ -15,6 +15,7 @@ use crate::group::Group;
 use crate::phase::Phase;
 use crate::timers::{Due, Routine};
 use crate::toolbox::Toolbox;
+use crate::turn_shares::TurnShares;
 
 pub(crate) struct Table {
     slots: Vec<ConnectionState>,
@@ -22,6 +23,7 @@ pub(crate) struct Table {
     toolbox: Toolbox,
     spares: Spares,
     agenda: Agenda,
+    shares: TurnShares,
     group: Arc<Group>,
 }
 
@@ -36,6 +38,7 @@ impl Table {
             toolbox: Toolbox::new(driver, counters, directory, limits, loop_index, group.origin()),
             spares: Spares::default(),
             agenda: Agenda::default(),
+            shares: TurnShares::default(),
             group,
         }
     }
@@ -182,6 +185,29 @@ impl Table {
     #[inline]
     pub(crate) fn take_need(&mut self, slot: u32) -> Need {
         self.slots[slot as usize].take_need()
+    }
+
+    /// Counts work that a connection has caused. Past its share, its input waits for the next turn.
+    pub(crate) fn note_work(&mut self, slot: u32, bytes: usize) {
+        if self.shares.spend(slot, bytes) {
+            self.get_mut(slot).hold(Hold::TurnShare);
+        }
+    }
+
+    /// Whether a connection's input waits for the next turn.
+    #[inline]
+    pub(crate) fn is_anyone_resting(&self) -> bool {
+        self.shares.is_anyone_resting()
+    }
+
+    /// Gives every connection a new share, because a turn begins.
+    #[inline]
+    pub(crate) fn renew_shares(&mut self) {
+        if !self.shares.is_untouched() {
+            for slot in mem::take(&mut self.shares).into_resting() {
+                self.get_mut(slot).release(Hold::TurnShare);
+            }
+        }
     }
 
     pub(crate) fn sweep_idle(&mut self) {

@@ -190,6 +190,15 @@ impl Connection<'_> {
         }
     }
 
+    /// Reports work that is out of proportion to the input that caused it, as a number of bytes
+    /// copied or produced. Once a connection has reported 256 KiB in one turn of the loop, the rest
+    /// of its input waits for the next turn, so that the other connections are served in between.
+    ///
+    /// A call costs about as much as handling a small message, so leave out work of a few bytes.
+    pub fn note_work(&mut self, bytes: usize) {
+        self.reactor.table_mut().note_work(self.slot, bytes);
+    }
+
     /// Joins this connection to another of this loop, which may still be connecting. From now on
     /// each one's input, what is buffered included, goes to the other as it is, and both
     /// [resume](Self::resume). The handlers get no more frames and no `on_eof`, but still `on_close`.

@@ -15,6 +15,8 @@ pub(crate) enum Hold {
     Replies,
     /// It publishes faster than the loops deliver.
     Publishing,
+    /// It has had its share of this turn.
+    TurnShare,
     /// Another handler is about to take over.
     Switch,
     /// It is to move to another loop, or has arrived and not yet had `on_moved`.

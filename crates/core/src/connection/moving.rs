@@ -57,6 +57,8 @@ impl ConnectionMut<'_> {
     pub(crate) fn arrive(&mut self, stream: Stream) {
         // It was on the other loop's agenda, if on any.
         self.state.need = Need::Nothing;
+        // The turn in which it had its share was the other loop's.
+        self.state.holds.remove(Hold::TurnShare);
         self.land(stream);
     }
 

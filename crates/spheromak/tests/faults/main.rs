@@ -28,3 +28,4 @@ mod switching;
 mod tasks;
 mod timers;
 mod topics;
+mod turn_shares;
