@@ -5,6 +5,7 @@ use std::process;
 use spheromak::resp::{Arguments, Writer};
 
 use super::refusal::{Outcome, quote};
+use super::reply::Reply;
 use super::store::Keyspace;
 use super::table::{self, COMMANDS, Spec, Subcommands};
 
@@ -21,11 +22,11 @@ pub const CONFIG: Subcommands = &[("get", -3), ("help", 2)];
 pub fn config(
     keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
     match table::subcommand("config", CONFIG, &mut arguments)? {
-        "get" => config_get(keyspace, arguments, out),
-        _ => help(out, &["GET <pattern> [<pattern> ...]"]),
+        "get" => out.write(|out| config_get(keyspace, arguments, out)),
+        _ => out.write(|out| help(out, &["GET <pattern> [<pattern> ...]"])),
     }
     Ok(())
 }
@@ -56,21 +57,25 @@ pub const COMMAND: Subcommands =
 pub fn command(
     _: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
     let subcommand = match arguments.len() {
         0 => "info",
         _ => table::subcommand("command", COMMAND, &mut arguments)?,
     };
-    match (subcommand, arguments.len()) {
-        ("count", _) => _ = out.integer(COMMANDS.len() as i64),
-        ("list", _) => _ = out.command(&COMMANDS.each_ref().map(|spec| spec.name)),
-        ("info", 0) => _ = COMMANDS.iter().map(Some).fold(out.array(COMMANDS.len()), describe),
-        ("info", count) => _ = arguments.map(table::named).fold(out.array(count), describe),
-        // The commands are Redis's, and come with no documentation of their own.
-        ("docs", _) => _ = out.map(0),
-        _ => help(out, &["COUNT", "LIST", "INFO [<name> ...]", "DOCS [<name> ...]"]),
+    if subcommand == "info" && arguments.len() > 0 {
+        out.write(|out| _ = out.array(arguments.len()));
+        arguments.for_each(|name| out.write(|out| _ = describe(out, table::named(name))));
+        return Ok(());
     }
+    out.write(|out| match subcommand {
+        "count" => _ = out.integer(COMMANDS.len() as i64),
+        "list" => _ = out.command(&COMMANDS.each_ref().map(|spec| spec.name)),
+        "info" => _ = COMMANDS.iter().map(Some).fold(out.array(COMMANDS.len()), describe),
+        // The commands are Redis's, and come with no documentation of their own.
+        "docs" => _ = out.map(0),
+        _ => help(out, &["COUNT", "LIST", "INFO [<name> ...]", "DOCS [<name> ...]"]),
+    });
     Ok(())
 }
 
@@ -87,7 +92,7 @@ fn describe<'a, 'b>(out: &'a mut Writer<'b>, spec: Option<&Spec>) -> &'a mut Wri
 pub fn info(
     keyspace: &mut Keyspace<'_, '_>,
     wanted: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
     let (version, pid) = (env!("CARGO_PKG_VERSION"), process::id());
     let server = format!(
@@ -114,6 +119,6 @@ pub fn info(
     let wants_all = wanted.len() == 0 || ["all", "default", "everything"].into_iter().any(asks_for);
     let shown = sections.into_iter().filter(|(name, _)| wants_all || asks_for(name));
     let texts = Vec::from_iter(shown.map(|(name, lines)| format!("# {name}\r\n{lines}")));
-    out.verbatim(&texts.join("\r\n"));
+    out.write(|out| _ = out.verbatim(&texts.join("\r\n")));
     Ok(())
 }

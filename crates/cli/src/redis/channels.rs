@@ -1,10 +1,11 @@
 //! Publish and subscribe. A channel is a topic.
 
-use spheromak::resp::{Arguments, Writer};
+use spheromak::resp::Arguments;
 
 use super::client::{Caller, Client};
 use super::handshake::ping_message;
 use super::refusal::{Outcome, Refusal};
+use super::reply::Reply;
 use super::store::Keyspace;
 use super::table::{Run, Spec, required};
 
@@ -78,9 +79,14 @@ pub fn forget_subscriptions(client: &mut Client, caller: &mut Caller<'_, '_>) {
 }
 
 /// `PING` for a RESP2 subscriber, whose reply has the shape of a message.
-pub fn ping(_: &mut Keyspace<'_, '_>, arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn ping(
+    _: &mut Keyspace<'_, '_>,
+    arguments: Arguments<'_>,
+    out: &mut Reply<'_, '_>,
+) -> Outcome {
     let message = ping_message(arguments)?.unwrap_or_default();
-    out.array(2).bulk("pong").bulk(message);
+    out.write(|out| _ = out.array(2).bulk("pong"));
+    out.bulk(message);
     Ok(())
 }
 

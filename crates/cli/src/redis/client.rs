@@ -8,6 +8,7 @@ use spheromak::{Context, Handler, Result};
 
 use super::channels;
 use super::refusal::Refusal;
+use super::reply::{Collected, Reply};
 use super::store::{Keyspace, Store};
 use super::table::{self, ClientFn, Run, StoreFn};
 use super::transaction::{self, Transaction};
@@ -42,12 +43,12 @@ struct Lane {
 pub struct Caller<'a, 'cx> {
     pub cx: &'a mut Context<'cx, Client>,
     /// The reply to `EXEC`, if the command is part of a transaction.
-    collected: Option<&'a mut Vec<u8>>,
+    collected: Option<&'a mut Collected>,
 }
 
 impl<'a, 'cx> Caller<'a, 'cx> {
     /// A caller whose replies are appended to `replies` instead of being sent.
-    pub fn collecting(cx: &'a mut Context<'cx, Client>, replies: &'a mut Vec<u8>) -> Self {
+    pub fn collecting(cx: &'a mut Context<'cx, Client>, replies: &'a mut Collected) -> Self {
         Self { cx, collected: Some(replies) }
     }
 }
@@ -71,7 +72,7 @@ impl Client {
     #[inline(always)]
     pub fn reply(&self, caller: &mut Caller<'_, '_>, write: impl FnOnce(&mut Writer<'_>)) {
         match &mut caller.collected {
-            Some(replies) => write(&mut Writer::new(replies, self.protocol)),
+            Some(replies) => Reply::collected_in(replies, self.protocol).write(write),
             None => self.write(caller.cx, write),
         }
     }
@@ -115,11 +116,11 @@ impl Client {
     ) {
         let (command, protocol) = (command.to_owned_command(), self.protocol);
         let job = move || {
-            let mut reply = Vec::new();
+            let mut reply = Collected::default();
             if lane.returning_bytes.load(Relaxed) > UNSENT_LIMIT_BYTES {
                 return None;
             }
-            let out = &mut Writer::new(&mut reply, protocol);
+            let out = Reply::collected_in(&mut reply, protocol);
             answer(run, &lane.store, command.as_command().arguments(), out);
             lane.returning_bytes.fetch_add(reply.len(), Relaxed);
             Some((lane, reply))
@@ -129,7 +130,7 @@ impl Client {
             Some((lane, reply)) if cx.queued_bytes() <= UNSENT_LIMIT_BYTES => {
                 me.running -= 1;
                 lane.returning_bytes.fetch_sub(reply.len(), Relaxed);
-                cx.write(reply);
+                reply.write_to(cx);
             }
             _ => cx.abort(),
         });
@@ -163,7 +164,7 @@ impl Handler for Client {
     fn on_message(&mut self, cx: &mut Context<Self>, command: Command<'_>) -> Result<()> {
         match (self.choose(&command), &self.lane) {
             (Ok(Run::Anywhere(run)), None) => {
-                self.write(cx, |out| answer(run, &self.store, command.arguments(), out));
+                answer(run, &self.store, command.arguments(), Reply::to(cx, self.protocol));
             }
             (Ok(Run::Anywhere(run)), Some(lane)) => {
                 self.run_on_pool(cx, lane.clone(), run, command)
@@ -180,8 +181,10 @@ impl Handler for Client {
 }
 
 #[inline(always)]
-fn answer(run: StoreFn, store: &Store, arguments: Arguments<'_>, out: &mut Writer<'_>) {
-    if let Err(refusal) = run(&mut Keyspace::shared(store), arguments, out) {
-        out.error(&*refusal.0);
+fn answer(run: StoreFn, store: &Store, arguments: Arguments<'_>, mut out: Reply<'_, '_>) {
+    let mut keyspace = Keyspace::shared(store);
+    if let Err(refusal) = run(&mut keyspace, arguments, &mut out) {
+        out.write(|out| _ = out.error(&*refusal.0));
     }
+    out.finish(keyspace.moved_bytes());
 }

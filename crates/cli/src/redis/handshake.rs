@@ -1,19 +1,24 @@
 //! Commands about the connection itself.
 
-use spheromak::resp::{Arguments, Protocol, Writer, parse_integer};
+use spheromak::resp::{Arguments, Protocol, parse_integer};
 
 use super::about::{REDIS_VERSION, help};
 use super::channels;
 use super::client::{Caller, Client};
 use super::refusal::{Outcome, Refusal, integer, quote};
+use super::reply::Reply;
 use super::store::Keyspace;
 use super::table::{self, Subcommands, required};
 
-pub fn ping(_: &mut Keyspace<'_, '_>, arguments: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
+pub fn ping(
+    _: &mut Keyspace<'_, '_>,
+    arguments: Arguments<'_>,
+    out: &mut Reply<'_, '_>,
+) -> Outcome {
     match ping_message(arguments)? {
-        None => out.simple("PONG"),
+        None => out.write(|out| _ = out.simple("PONG")),
         Some(message) => out.bulk(message),
-    };
+    }
     Ok(())
 }
 
@@ -28,7 +33,7 @@ pub fn ping_message(mut arguments: Arguments<'_>) -> Result<Option<&[u8]>, Refus
 pub fn echo(
     _: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
     out.bulk(required(&mut arguments));
     Ok(())
@@ -37,12 +42,12 @@ pub fn echo(
 pub fn select(
     _: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
     if integer(required(&mut arguments))? != 0 {
         return Err(Refusal::new("ERR DB index is out of range"));
     }
-    out.simple("OK");
+    out.write(|out| _ = out.simple("OK"));
     Ok(())
 }
 

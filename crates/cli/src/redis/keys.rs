@@ -3,9 +3,10 @@
 use std::iter;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use spheromak::resp::{Arguments, Writer};
+use spheromak::resp::Arguments;
 
 use super::refusal::{Outcome, Refusal, integer};
+use super::reply::Reply;
 use super::store::Keyspace;
 use super::table::required;
 
@@ -16,23 +17,24 @@ const MGET_LIMIT_BYTES: usize = 512 * 1024 * 1024;
 pub fn get(
     keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
-    keyspace.get(required(&mut arguments), |value| out.bulk_or_null(value));
+    keyspace.get(required(&mut arguments), |value| out.value(value));
     Ok(())
 }
 
 pub fn get_many(
     keyspace: &mut Keyspace<'_, '_>,
     keys: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
     keyspace.get_many(keys.clone(), |values| {
-        let bytes: usize = values.iter().flatten().map(|value| value.len()).sum();
+        let bytes: usize = values.iter().flatten().map(|value| value.bytes().len()).sum();
         if bytes > MGET_LIMIT_BYTES {
             return Err(Refusal::new("ERR the reply would be over 512 MiB"));
         }
-        values.iter().copied().fold(out.array(keys.len()), Writer::bulk_or_null);
+        out.write(|out| _ = out.array(keys.len()));
+        values.iter().for_each(|value| out.value(value));
         Ok(())
     })
 }
@@ -40,16 +42,17 @@ pub fn get_many(
 pub fn exists(
     keyspace: &mut Keyspace<'_, '_>,
     keys: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
-    out.integer(keyspace.get_many(keys, |values| values.iter().flatten().count()) as i64);
+    let count = keyspace.get_many(keys, |values| values.iter().flatten().count());
+    out.write(|out| _ = out.integer(count as i64));
     Ok(())
 }
 
 pub fn set(
     keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
     let (key, value) = (required(&mut arguments), required(&mut arguments));
     let (mut if_exists, mut expiry) = (None, None);
@@ -69,10 +72,8 @@ pub fn set(
         }
     }
     let time_to_live_ms = expiry.map(|(count, unit_ms)| milliseconds(count, unit_ms));
-    match keyspace.set(key, value, time_to_live_ms.transpose()?, if_exists)? {
-        true => out.simple("OK"),
-        false => out.null(),
-    };
+    let is_set = keyspace.set(key, value, time_to_live_ms.transpose()?, if_exists)?;
+    out.write(|out| _ = if is_set { out.simple("OK") } else { out.null() });
     Ok(())
 }
 
@@ -89,13 +90,13 @@ fn milliseconds(count: &[u8], unit_ms: i64) -> Result<u64, Refusal> {
 pub fn set_many(
     keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
     if arguments.len() % 2 == 1 {
         return Err(Refusal::arity("mset"));
     }
     keyspace.set_many(iter::from_fn(move || arguments.next_array()))?;
-    out.simple("OK");
+    out.write(|out| _ = out.simple("OK"));
     Ok(())
 }
 
@@ -103,48 +104,56 @@ pub fn set_many(
 pub fn increment(
     keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
     let key = required(&mut arguments);
     let step = arguments.next().map_or(Ok(1), integer)?;
-    out.integer(keyspace.update_number(key, |value| {
+    let sum = keyspace.update_number(key, |value| {
         let sum = value.map_or(Ok(0), integer)?.checked_add(step);
         sum.ok_or(Refusal::new("ERR increment or decrement would overflow"))
-    })?);
+    })?;
+    out.write(|out| _ = out.integer(sum));
     Ok(())
 }
 
 pub fn delete(
     keyspace: &mut Keyspace<'_, '_>,
     keys: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
-    out.integer(keyspace.remove(keys) as i64);
+    let count = keyspace.remove(keys);
+    out.write(|out| _ = out.integer(count as i64));
     Ok(())
 }
 
 pub fn time_to_live<const UNIT_MS: u64>(
     keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
-    out.integer(match keyspace.time_to_live_ms(required(&mut arguments)) {
+    let left = match keyspace.time_to_live_ms(required(&mut arguments)) {
         None => -2,
         Some(None) => -1,
         Some(Some(ms)) => ((ms + UNIT_MS / 2) / UNIT_MS) as i64,
-    });
+    };
+    out.write(|out| _ = out.integer(left));
     Ok(())
 }
 
-pub fn count(keyspace: &mut Keyspace<'_, '_>, _: Arguments<'_>, out: &mut Writer<'_>) -> Outcome {
-    out.integer(keyspace.counts().0 as i64);
+pub fn count(
+    keyspace: &mut Keyspace<'_, '_>,
+    _: Arguments<'_>,
+    out: &mut Reply<'_, '_>,
+) -> Outcome {
+    let (keys, _) = keyspace.counts();
+    out.write(|out| _ = out.integer(keys as i64));
     Ok(())
 }
 
 pub fn flush(
     keyspace: &mut Keyspace<'_, '_>,
     mut arguments: Arguments<'_>,
-    out: &mut Writer<'_>,
+    out: &mut Reply<'_, '_>,
 ) -> Outcome {
     let is_mode =
         |word: &[u8]| word.eq_ignore_ascii_case(b"sync") || word.eq_ignore_ascii_case(b"async");
@@ -152,6 +161,6 @@ pub fn flush(
         return Err(Refusal::SYNTAX);
     }
     keyspace.clear();
-    out.simple("OK");
+    out.write(|out| _ = out.simple("OK"));
     Ok(())
 }

@@ -6,6 +6,7 @@ mod client;
 mod handshake;
 mod keys;
 mod refusal;
+mod reply;
 mod store;
 mod table;
 mod transaction;
@@ -25,6 +26,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, options: &Options) -> Result<()> {
+    // Otherwise a loop would pay for all that `FLUSHALL` has freed on another thread.
+    spheromak::merge_freed_memory_at_once();
     let limit = usize::try_from(args.max_memory.as_u64()).ok().filter(|&limit| limit > 0);
     let (store, uses_pool) = (Store::start(limit.unwrap_or(usize::MAX))?, options.has_workers());
     let factory = move || Client::new(&store, uses_pool);

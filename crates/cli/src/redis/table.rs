@@ -1,13 +1,14 @@
 //! The commands that the server knows.
 
-use spheromak::resp::{Arguments, Command, Writer};
+use spheromak::resp::{Arguments, Command};
 
 use super::client::{Caller, Client};
 use super::refusal::{Outcome, Refusal};
+use super::reply::Reply;
 use super::store::Keyspace;
 use super::{about, channels, handshake, keys, transaction};
 
-pub type StoreFn = fn(&mut Keyspace<'_, '_>, Arguments<'_>, &mut Writer<'_>) -> Outcome;
+pub type StoreFn = fn(&mut Keyspace<'_, '_>, Arguments<'_>, &mut Reply<'_, '_>) -> Outcome;
 pub type ClientFn = fn(&mut Client, &mut Caller<'_, '_>, Arguments<'_>) -> Outcome;
 
 /// The name and the arity of each of a command's subcommands.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use spheromak::resp::{Arguments, Command, OwnedCommand, Writer};
+use spheromak::resp::{Arguments, Command, OwnedCommand};
 
 use super::channels;
 use super::client::{Caller, Client};
 use super::refusal::{Outcome, Refusal};
+use super::reply::{Collected, Reply};
 use super::store::{self, Exclusive, Full, Keyspace, Store, Watches};
 use super::table::{self, Run, Spec};
 
@@ -182,11 +183,13 @@ pub fn exec(client: &mut Client, caller: &mut Caller<'_, '_>, _: Arguments<'_>) 
     // ahead of them.
     let uses_connection = queue.commands.iter().any(|(spec, _)| matches!(spec.run, Run::OnLoop(_)));
     let ticket = uses_connection.then(|| caller.cx.ticket());
-    let reply = queue.run(client, caller, keyspace);
+    let reply = queue.run(client, caller, &mut keyspace);
+    let work_bytes = queue.bytes + keyspace.moved_bytes() + reply.len();
     drop(exclusive);
+    caller.cx.note_work(work_bytes);
     match ticket {
-        Some(ticket) => ticket.reply(reply),
-        None => caller.cx.write(reply),
+        Some(ticket) => ticket.complete(|_, cx| reply.write_to(cx)),
+        None => reply.write_to(caller.cx),
     }
     Ok(())
 }
@@ -197,10 +200,10 @@ impl Queue {
         &self,
         client: &mut Client,
         caller: &mut Caller<'_, '_>,
-        mut keyspace: Keyspace<'_, '_>,
-    ) -> Vec<u8> {
-        let mut reply = Vec::new();
-        Writer::new(&mut reply, client.protocol).array(self.commands.len());
+        keyspace: &mut Keyspace<'_, '_>,
+    ) -> Collected {
+        let (mut reply, count) = (Collected::default(), self.commands.len());
+        Reply::collected_in(&mut reply, client.protocol).write(|out| _ = out.array(count));
         for (spec, command) in &self.commands {
             let arguments = command.as_command().arguments();
             let outcome = match spec.run {
@@ -210,14 +213,15 @@ impl Queue {
                 Run::Anywhere(run) => {
                     let is_subscribers_ping = spec.name == "ping" && client.is_resp2_subscriber();
                     let run = if is_subscribers_ping { channels::ping } else { run };
-                    run(&mut keyspace, arguments, &mut Writer::new(&mut reply, client.protocol))
+                    run(keyspace, arguments, &mut Reply::collected_in(&mut reply, client.protocol))
                 }
                 Run::OnLoop(run) => {
                     run(client, &mut Caller::collecting(caller.cx, &mut reply), arguments)
                 }
             };
             if let Err(refusal) = outcome {
-                Writer::new(&mut reply, client.protocol).error(&*refusal.0);
+                let mut out = Reply::collected_in(&mut reply, client.protocol);
+                out.write(|out| _ = out.error(&*refusal.0));
             }
         }
         reply

@@ -1,5 +1,7 @@
 //! `spheromak redis`, through the binary.
 
+#[cfg(target_os = "linux")]
+mod memory;
 #[path = "../support/mod.rs"]
 mod support;
 mod transactions;
@@ -281,4 +283,18 @@ fn a_subscriber_that_stops_reading_is_closed_and_the_publisher_goes_on() {
     let counts = Vec::from_iter((0..COUNT).map(|_| publisher.send(&command).line()));
     assert_eq!([&counts[0], &counts[COUNT - 1]], [":1", ":0"]);
     assert!(subscriber.drain() < COUNT * payload.len());
+}
+
+#[test]
+fn long_strings_and_long_lists_of_keys_come_back_whole() {
+    let text = String::from_iter((0..40_000).map(|number| number.to_string()));
+    let keys = Vec::from_iter((0..3000).map(|key| key.to_string()));
+    let pairs = String::from_iter(keys.iter().map(|key| format!(" {key} {key}")));
+    let values = String::from_iter(keys.iter().map(|key| bulk(key)));
+    in_each_model(|server| {
+        let mut client = Client::new(server);
+        client.send(format!("*2\r\n$4\r\nECHO\r\n{}", bulk(&text))).expect(&bulk(&text));
+        client.send(format!("MSET{pairs}\nMGET {}\n", keys.join(" ")));
+        client.expect("+OK~*3000~").expect(&values);
+    });
 }

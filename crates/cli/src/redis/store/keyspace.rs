@@ -3,8 +3,13 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::MutexGuard;
 
-use super::shard::{Clock, Entry, Key, NEVER, Shard, cost, now_ms};
-use super::{ALL_SHARDS, Full, Locked, Store, shard_index};
+use super::disposal::dispose;
+use super::shard::{Clock, Entry, NEVER, Shard, cost, now_ms};
+use super::{ALL_SHARDS, Full, Locked, Store, Value, shard_index};
+
+/// How many of one command's keys are looked up once and for all. The others are looked up in each
+/// pass over their values, so that a command with millions of keys needs no list of them.
+const REMEMBERED_KEYS: usize = 1024;
 
 /// A command's way into the store. Each operation is atomic, and those that share an [`Exclusive`]
 /// are atomic together.
@@ -12,6 +17,8 @@ pub struct Keyspace<'a, 'store> {
     store: &'store Store,
     /// `None` if each operation locks what it needs.
     exclusive: Option<&'a mut Exclusive<'store>>,
+    /// What tables have moved in growing or shrinking during its operations.
+    moved_bytes: usize,
 }
 
 /// The whole store, locked. Until this is dropped, no other thread reads or writes a key, and no
@@ -28,7 +35,7 @@ impl<'store> Exclusive<'store> {
     }
 
     pub fn keyspace(&mut self) -> Keyspace<'_, 'store> {
-        Keyspace { store: self.store, exclusive: Some(self) }
+        Keyspace { store: self.store, exclusive: Some(self), moved_bytes: 0 }
     }
 }
 
@@ -36,7 +43,14 @@ impl<'store> Keyspace<'_, 'store> {
     /// Other threads may use the store between two of its operations.
     #[inline]
     pub fn shared(store: &'store Store) -> Self {
-        Self { store, exclusive: None }
+        Self { store, exclusive: None, moved_bytes: 0 }
+    }
+
+    /// The bytes that its operations have made tables move. The shards fill up together, so many
+    /// tables grow at about the same time.
+    #[inline]
+    pub fn moved_bytes(&self) -> usize {
+        self.moved_bytes
     }
 
     pub fn used_memory(&self) -> usize {
@@ -62,22 +76,25 @@ impl<'store> Keyspace<'_, 'store> {
         })
     }
 
-    pub fn get<T>(&mut self, key: &[u8], read: impl FnOnce(Option<&[u8]>) -> T) -> T {
+    pub fn get<T>(&mut self, key: &[u8], read: impl FnOnce(Option<Value<'_>>) -> T) -> T {
         let (key, clock) = (self.store.key(key), self.clock());
         read(self.shard(key.hash).live(key, clock).map(Entry::value))
     }
 
-    pub fn get_many<'k, T>(
+    /// Gives `read` the values that the keys have at one moment.
+    pub fn get_many<'k, K: Iterator<Item = &'k [u8]> + Clone, T>(
         &mut self,
-        keys: impl Iterator<Item = &'k [u8]> + Clone,
-        read: impl FnOnce(&[Option<&[u8]>]) -> T,
+        mut keys: K,
+        read: impl FnOnce(&Values<'_, K>) -> T,
     ) -> T {
         let (store, clock) = (self.store, self.clock());
         self.with_shards(store.shards_of(keys.clone()), |locked| {
-            let value = |key: Key<'_>| {
+            let look_up = |key: &[u8]| {
+                let key = store.key(key);
                 locked.shards[locked.position(key.hash)].live(key, clock).map(Entry::value)
             };
-            read(&Vec::from_iter(keys.map(|key| value(store.key(key)))))
+            let first = keys.by_ref().take(REMEMBERED_KEYS).map(&look_up).collect();
+            read(&Values { first, later_keys: keys, look_up: &look_up })
         })
     }
 
@@ -97,7 +114,7 @@ impl<'store> Keyspace<'_, 'store> {
         if_exists: Option<bool>,
     ) -> Result<bool, Full> {
         let (store, key, clock) = (self.store, self.store.key(key), self.clock());
-        let shard = &mut *self.shard(key.hash);
+        let mut shard = self.shard(key.hash);
         if if_exists.is_some_and(|wanted| wanted != shard.live(key, clock).is_some()) {
             return Ok(false);
         }
@@ -105,7 +122,11 @@ impl<'store> Keyspace<'_, 'store> {
         if deadline_ms != NEVER && deadline_ms < shard.first_deadline_ms() {
             store.sweeper.unpark();
         }
-        store.put(shard, key, value, deadline_ms).map(|()| true)
+        store.put(&mut shard, key, value, deadline_ms)?;
+        let moved_bytes = shard.take_moved_bytes();
+        drop(shard);
+        self.moved_bytes += moved_bytes;
+        Ok(true)
     }
 
     /// Sets all the keys or none. There must be room for them beside the values that they replace.
@@ -137,12 +158,15 @@ impl<'store> Keyspace<'_, 'store> {
         change: impl FnOnce(Option<&[u8]>) -> Result<i64, E>,
     ) -> Result<i64, E> {
         let (store, key, clock) = (self.store, self.store.key(key), self.clock());
-        let shard = &mut *self.shard(key.hash);
+        let mut shard = self.shard(key.hash);
         let entry = shard.live(key, clock);
         let deadline_ms = entry.map_or(NEVER, |entry| entry.deadline_ms);
-        let number = change(entry.map(Entry::value))?;
+        let number = change(entry.map(|entry| entry.value().bytes()))?;
         let mut digits = itoa::Buffer::new();
-        store.put(shard, key, digits.format(number).as_bytes(), deadline_ms)?;
+        store.put(&mut shard, key, digits.format(number).as_bytes(), deadline_ms)?;
+        let moved_bytes = shard.take_moved_bytes();
+        drop(shard);
+        self.moved_bytes += moved_bytes;
         Ok(number)
     }
 
@@ -166,8 +190,9 @@ impl<'store> Keyspace<'_, 'store> {
             store.refund(removed.iter().map(Shard::cost).sum());
             removed
         });
-        // Freeing is the slow part, and needs no lock.
-        drop(removed);
+        if removed.iter().any(|shard| shard.keys() > 0) {
+            dispose(removed);
+        }
     }
 
     #[inline(always)]
@@ -189,10 +214,28 @@ impl<'store> Keyspace<'_, 'store> {
 
     /// Runs `work` while at least the shards that have a bit in `chosen` are locked.
     fn with_shards<T>(&mut self, chosen: u64, work: impl FnOnce(&mut Locked<'store>) -> T) -> T {
-        match &mut self.exclusive {
-            None => work(&mut self.store.lock_chosen(chosen)),
-            Some(exclusive) => work(&mut exclusive.locked),
-        }
+        let locked = match &mut self.exclusive {
+            None => &mut self.store.lock_chosen(chosen),
+            Some(exclusive) => &mut exclusive.locked,
+        };
+        let result = work(locked);
+        self.moved_bytes += locked.take_moved_bytes();
+        result
+    }
+}
+
+/// The values of several keys, whose shards are locked.
+pub struct Values<'a, K> {
+    first: Vec<Option<Value<'a>>>,
+    later_keys: K,
+    look_up: &'a dyn Fn(&[u8]) -> Option<Value<'a>>,
+}
+
+impl<'a, 'k, K: Iterator<Item = &'k [u8]> + Clone> Values<'a, K> {
+    /// In the order of the keys, with `None` for a missing one.
+    pub fn iter(&self) -> impl Iterator<Item = Option<Value<'a>>> {
+        let later = self.later_keys.clone().map(|key| (self.look_up)(key));
+        self.first.iter().copied().chain(later)
     }
 }
 

@@ -1,6 +1,8 @@
 //! The keys and values that all loops and workers share. Commands reach them through a
 //! [`Keyspace`].
 
+mod content;
+mod disposal;
 mod keyspace;
 mod shard;
 #[cfg(test)]
@@ -14,6 +16,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 use std::{array, io};
 
+pub use content::Value;
 pub use keyspace::{Exclusive, Keyspace};
 use shard::{Entry, Key, NEVER, Shard, cost, now_ms};
 pub use watches::Watches;
@@ -165,6 +168,10 @@ struct Locked<'a> {
 }
 
 impl Locked<'_> {
+    fn take_moved_bytes(&mut self) -> usize {
+        self.shards.iter_mut().map(|shard| shard.take_moved_bytes()).sum()
+    }
+
     fn position(&self, hash: u64) -> usize {
         (self.chosen & ((1 << shard_index(hash)) - 1)).count_ones() as usize
     }

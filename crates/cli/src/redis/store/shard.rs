@@ -7,6 +7,8 @@ use std::time::Instant;
 
 use hashbrown::HashTable;
 
+use super::content::{Content, Value};
+
 /// Milliseconds on a clock that never jumps.
 pub fn now_ms() -> u64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -58,14 +60,13 @@ pub struct Entry {
     hash: u64,
     /// The last millisecond in which the key exists.
     pub deadline_ms: u64,
-    key_length: usize,
-    /// The key and then the value, so that a lookup follows one pointer.
-    bytes: Box<[u8]>,
+    content: Content,
 }
 
 impl Entry {
-    pub fn value(&self) -> &[u8] {
-        &self.bytes[self.key_length..]
+    #[inline(always)]
+    pub fn value(&self) -> Value<'_> {
+        self.content.value()
     }
 
     #[inline(always)]
@@ -74,11 +75,11 @@ impl Entry {
     }
 
     pub fn cost(&self) -> usize {
-        cost(self.bytes.len(), self.deadline_ms)
+        cost(self.content.len(), self.deadline_ms)
     }
 
     fn has(&self, key: Key<'_>) -> bool {
-        self.bytes[..self.key_length] == *key.bytes
+        self.content.key() == key.bytes
     }
 }
 
@@ -89,6 +90,10 @@ pub struct Shard {
     deadlines: BTreeSet<(u64, u64)>,
     /// The keys that clients watch, by their hashes. They need not exist.
     watched: BTreeMap<u64, Watched>,
+    /// What all the entries cost together.
+    cost: usize,
+    /// What the table has moved in growing or shrinking, since a command last asked.
+    moved_bytes: usize,
 }
 
 #[derive(Default)]
@@ -108,7 +113,13 @@ impl Shard {
     }
 
     pub fn cost(&self) -> usize {
-        self.entries.iter().map(Entry::cost).sum()
+        self.cost
+    }
+
+    /// The bytes that the table has moved in growing or shrinking since the last call.
+    #[inline(always)]
+    pub fn take_moved_bytes(&mut self) -> usize {
+        mem::take(&mut self.moved_bytes)
     }
 
     pub fn first_deadline_ms(&self) -> u64 {
@@ -127,22 +138,21 @@ impl Shard {
     }
 
     pub fn put(&mut self, key: Key<'_>, value: &[u8], deadline_ms: u64) {
-        let fresh = || Entry {
-            hash: key.hash,
-            deadline_ms,
-            key_length: key.bytes.len(),
-            bytes: [key.bytes, value].concat().into(),
-        };
+        if self.entries.len() == self.entries.capacity() {
+            // A full table grows as soon as it is asked for a place, even for a key that it has.
+            self.moved_bytes += self.entries.len() * size_of::<Entry>();
+        }
+        let fresh =
+            || Entry { hash: key.hash, deadline_ms, content: Content::new(key.bytes, value) };
         let mut old_deadline_ms = NEVER;
         let slot = self.entries.entry(key.hash, |entry| entry.has(key), |entry| entry.hash);
         slot.and_modify(|entry| {
+            self.cost -= entry.cost();
             old_deadline_ms = mem::replace(&mut entry.deadline_ms, deadline_ms);
-            match entry.value().len() == value.len() {
-                true => entry.bytes[entry.key_length..].copy_from_slice(value),
-                false => *entry = fresh(),
-            }
+            entry.content.set_value(value);
         })
         .or_insert_with(fresh);
+        self.cost += cost(key.bytes.len() + value.len(), deadline_ms);
         if old_deadline_ms != NEVER {
             self.deadlines.remove(&(old_deadline_ms, key.hash));
         }
@@ -170,7 +180,7 @@ impl Shard {
             }
         }
         let (entries, deadlines) = (mem::take(&mut self.entries), mem::take(&mut self.deadlines));
-        Self { entries, deadlines, watched: BTreeMap::new() }
+        Self { entries, deadlines, cost: mem::take(&mut self.cost), ..Self::default() }
     }
 
     /// Adds a watcher to the key with this hash, and returns the key's version.
@@ -211,9 +221,11 @@ impl Shard {
 
     fn take(&mut self, hash: u64, matches: impl Fn(&Entry) -> bool) -> Option<Entry> {
         let (entry, _) = self.entries.find_entry(hash, matches).ok()?.remove();
+        self.cost -= entry.cost();
         let room = 2 * self.entries.len() + 8;
         if self.entries.capacity() > 2 * room {
             self.entries.shrink_to(room, |entry| entry.hash);
+            self.moved_bytes += self.entries.len() * size_of::<Entry>();
         }
         Some(entry)
     }

@@ -6,7 +6,7 @@ use super::*;
 const HOUR_MS: u64 = 3_600_000;
 
 fn value(store: &Store, key: &[u8]) -> Option<Vec<u8>> {
-    Keyspace::shared(store).get(key, |value| value.map(<[u8]>::to_vec))
+    Keyspace::shared(store).get(key, |value| value.map(|value| value.bytes().to_vec()))
 }
 
 #[test]
@@ -16,7 +16,7 @@ fn contents_and_memory_follow_a_model() {
     let mut random = fastrand::Rng::with_seed(5);
     for _ in 0..5000 {
         let [a, b] = [(); 2].map(|()| vec![random.u8(..200)]);
-        let new = vec![random.u8(..); random.usize(..4)];
+        let new = vec![random.u8(..); [0, 1, 2, 3, 5000][random.usize(..5)]];
         match random.u8(..200) {
             0 => {
                 Keyspace::shared(&store).clear();
@@ -85,6 +85,7 @@ fn keys_set_together_are_seen_together() {
         for _ in 0..2000 {
             Keyspace::shared(&store).set_many(keys.iter().map(|key| [key, value])).unwrap();
             Keyspace::shared(&store).get_many(keys.iter().rev().map(|key| &key[..]), |seen| {
+                let seen = Vec::from_iter(seen.iter());
                 assert_eq!(seen, [seen[0]; 8]);
             });
         }
@@ -124,4 +125,33 @@ fn expiry_is_a_change_only_for_those_who_watched_the_key_before_it() {
     keyspace.remove([&b"k"[..]].into_iter());
     assert!(early.has_changed(&mut keyspace));
     assert!(!late.has_changed(&mut keyspace));
+}
+
+#[test]
+fn a_large_value_that_a_reply_holds_outlives_its_key() {
+    let store = Store::start(usize::MAX).unwrap();
+    let mut keyspace = Keyspace::shared(&store);
+    keyspace.set(b"k", &[1; 5000], None, None).unwrap();
+    let held = keyspace.get(b"k", |value| match value {
+        Some(Value::Shared(bytes)) => bytes.clone(),
+        _ => panic!("it is not shared"),
+    });
+    keyspace.set(b"k", &[2; 5000], None, None).unwrap();
+    assert_eq!((&held[..], value(&store, b"k").unwrap()), (&[1; 5000][..], vec![2; 5000]));
+}
+
+#[test]
+fn growing_a_table_counts_as_work_and_overwriting_does_not() {
+    let store = Store::start(usize::MAX).unwrap();
+    let work_of_setting_all = || {
+        let mut keyspace = Keyspace::shared(&store);
+        for key in 0..10_000_u32 {
+            keyspace.set(&key.to_be_bytes(), b"v", None, None).unwrap();
+        }
+        keyspace.moved_bytes()
+    };
+    assert!(work_of_setting_all() >= 5000 * size_of::<Entry>());
+    // A table that the last key has filled grows once more.
+    work_of_setting_all();
+    assert_eq!(work_of_setting_all(), 0);
 }
