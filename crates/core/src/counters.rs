@@ -46,6 +46,8 @@ pub(crate) struct Counters {
     /// Batches that went to the driver.
     pub(crate) writes: Counter,
     pub(crate) queued_bytes: Counter,
+    /// Messages from elsewhere that an encoder has refused, once for each receiver.
+    pub(crate) skipped_messages: Counter,
     /// One more than the time at which the current turn began; zero during the wait.
     turn_began: AtomicU64,
     /// The longest turn of the window of time with that number, and of the one before it.

@@ -1,5 +1,6 @@
 //! What can go wrong, and why connections end.
 
+use std::sync::Arc;
 use std::{fmt, io};
 
 /// Any error. A handler returns one with `?`, which closes its connection and no other.
@@ -29,6 +30,53 @@ impl fmt::Display for SendError {
 
 impl std::error::Error for SendError {}
 
+/// Messages from elsewhere that a connection's encoder could not frame; see
+/// [`Handler::on_skipped`](crate::Handler::on_skipped).
+///
+/// All that were skipped since the handler was last told come in one report, which describes the first.
+#[derive(Clone, Debug)]
+pub struct Skipped {
+    count: usize,
+    topic: Option<Arc<[u8]>>,
+    reason: Arc<str>,
+}
+
+impl Skipped {
+    pub(crate) fn new(topic: Option<&[u8]>, reason: &str) -> Self {
+        Self { count: 1, topic: topic.map(Arc::from), reason: reason.into() }
+    }
+
+    pub(crate) fn add(&mut self, count: usize) {
+        self.count = self.count.saturating_add(count);
+    }
+
+    /// How many messages were skipped.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The topic of the first, or `None` if that was sent to this connection alone.
+    pub fn topic(&self) -> Option<&[u8]> {
+        self.topic.as_deref()
+    }
+
+    /// The encoder's error for the first.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.count {
+            1 => write!(f, "a message was skipped: {}", self.reason),
+            count => write!(f, "{count} messages were skipped; the first: {}", self.reason),
+        }
+    }
+}
+
+impl std::error::Error for Skipped {}
+
 /// Why a connection ended. The first cause is the one reported, except that a failure to deliver
 /// queued output replaces an orderly cause.
 #[derive(Debug)]
@@ -50,7 +98,7 @@ pub enum CloseReason {
     TimedOut,
     /// The peer took no output for the stall timeout.
     Stalled,
-    /// It fell too far behind its topics, or was owed too many replies.
+    /// It stayed too far behind its topics for too long, or was owed too many replies.
     Overflow,
     /// A ticket was dropped unanswered, so the replies behind it could not be sent in order.
     Unanswered,

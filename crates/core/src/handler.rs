@@ -1,7 +1,7 @@
 //! What users write.
 
 use crate::codec::{Codec, Frame};
-use crate::{CloseReason, Connection, Context, LoopContext, Result};
+use crate::{CloseReason, Connection, Context, LoopContext, Result, Skipped};
 
 /// The logic of one connection. `S` is the state that all connections of a loop share.
 ///
@@ -51,6 +51,11 @@ pub trait Handler<S = ()>: Sized + Send + 'static {
 
     /// The connection was [full](Connection::is_full), and has room again.
     fn on_drain(&mut self, cx: &mut Context<Self, S>) {}
+
+    /// This connection's encoder could not frame a message from elsewhere: from a topic,
+    /// [`send_to`](crate::Reactor::send_to) or a [handle](crate::ConnHandle::send). The peer does
+    /// not get that message, and gets those behind it. Close here if it must not miss any.
+    fn on_skipped(&mut self, cx: &mut Context<Self, S>, skipped: &Skipped) {}
 
     /// The peer has finished sending; it may still be reading. By default this closes.
     ///

@@ -69,7 +69,7 @@ pub use callback::TopicObserver;
 pub use dial::{Backoff, Target};
 pub use directory::ConnId;
 pub use endpoint::Endpoint;
-pub use error::{CloseReason, Error, Result, SendError};
+pub use error::{CloseReason, Error, Result, SendError, Skipped};
 pub use event_loop::EventLoop;
 pub use event_loop_thread::EventLoopThread;
 pub use filter::Filter;

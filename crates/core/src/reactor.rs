@@ -328,6 +328,7 @@ impl Reactor {
         match chore {
             Chore::Routine(Routine::SweepIdle) => self.table.sweep_idle(),
             Chore::Routine(Routine::SweepStalled) => self.table.sweep_stalled(),
+            Chore::Routine(Routine::SweepLagging) => self.table.sweep_lagging(),
             Chore::Routine(Routine::RecheckPublishers) => {
                 self.topics.release_publishers(&mut self.table)
             }
@@ -585,7 +586,9 @@ impl Reactor {
             return self.toolbox_mut().discard("a message", content);
         };
         match content {
-            Content::Message(payload) => self.table.get_mut(slot).deliver_message(&payload),
+            Content::Message(kind, payload) => {
+                self.table.get_mut(slot).deliver_message(kind, &payload)
+            }
             Content::Raw(bytes) => self.table.get_mut(slot).deliver_bytes(&bytes),
             Content::Call(callback) => self.table.get_mut(slot).push_call(callback),
             Content::Answer(serial, answer) => {

@@ -73,9 +73,12 @@ pub struct Limits {
     /// With more output queued than this, a connection is full, and its own writes pause its input
     /// until half of that is left. Default: 256 KiB.
     pub high_water_bytes: usize,
-    /// How much a full connection still takes from other connections, threads and topics.
-    /// Default: 8 MiB.
+    /// How much a full connection still takes from other connections and threads, which are then
+    /// refused. Topics may take it further, for the [lag timeout](Self::lag_timeout). Default: 8 MiB.
     pub backlog_bytes: usize,
+    /// Closes a subscriber that has been over the [backlog limit](Self::backlog_bytes) for this
+    /// long without a break, and at most an eighth longer. Default: 10 s.
+    pub lag_timeout: Duration,
     /// Stands in for the high-water mark in pausing input on outbound connections, and where the
     /// codec [reads ahead](crate::codec::Codec::READS_AHEAD). A peer that then neither reads for two
     /// seconds nor has stopped sending is closed. Default: 256 MiB.
@@ -118,6 +121,7 @@ impl Default for Limits {
         Self {
             high_water_bytes: 256 * KIB,
             backlog_bytes: 8 * MIB,
+            lag_timeout: Duration::from_secs(10),
             read_ahead_bytes: 256 * MIB,
             loop_read_ahead_bytes: 1024 * MIB,
             input_bytes: 1024 * MIB,

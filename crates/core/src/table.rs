@@ -223,6 +223,10 @@ impl Table {
         }
     }
 
+    pub(crate) fn sweep_lagging(&mut self) {
+        self.for_each(|connection| connection.sweep_lagging());
+    }
+
     pub(crate) fn sweep_stalled(&mut self) {
         self.for_each(|connection| connection.sweep_stalled());
     }

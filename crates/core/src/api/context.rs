@@ -90,6 +90,23 @@ impl<H, S> Context<'_, H, S> {
         self.connection.send_to(id, payload)
     }
 
+    /// Queues a message of some kind; see [`Reactor::send_to_as`](crate::Reactor::send_to_as).
+    #[inline]
+    pub fn send_to_as(
+        &mut self,
+        id: ConnId,
+        kind: u8,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<(), SendError> {
+        self.connection.send_to_as(id, kind, payload)
+    }
+
+    /// Publishes a message of some kind; see [`Connection::publish_as`].
+    #[inline]
+    pub fn publish_as(&mut self, topic: impl AsRef<[u8]>, kind: u8, payload: impl AsRef<[u8]>) {
+        self.connection.publish_as(topic, kind, payload);
+    }
+
     /// Sends to a topic's subscribers on all loops; see [`Connection::publish`].
     #[inline]
     pub fn publish(&mut self, topic: impl AsRef<[u8]>, payload: impl AsRef<[u8]>) {

@@ -10,6 +10,7 @@ use bytes::Bytes;
 
 use super::{Context, LoopContext};
 use crate::callback;
+use crate::codec::Message;
 use crate::connection::Answer;
 use crate::dial::RedialControl;
 use crate::directory::ConnId;
@@ -83,7 +84,19 @@ impl<S: 'static> LoopHandle<S> {
         topic: impl AsRef<[u8]>,
         payload: impl AsRef<[u8]>,
     ) -> Result<(), SendError> {
-        self.shared.post().publish(topic.as_ref(), payload.as_ref())
+        self.publish_as(topic, 0, payload)
+    }
+
+    /// Like [`publish`](Self::publish), with the message's [kind](crate::Connection::send_as) stated.
+    pub fn publish_as(
+        &self,
+        topic: impl AsRef<[u8]>,
+        kind: u8,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<(), SendError> {
+        self.shared
+            .post()
+            .publish(Message::published(topic.as_ref(), payload.as_ref()).with_kind(kind))
     }
 
     /// See [`Reactor::shutdown_server`].
@@ -133,7 +146,12 @@ impl ConnHandle {
     ///
     /// After [`SendError::Full`] the connection's handler gets `on_drain` or `on_close`.
     pub fn send(&self, payload: impl Into<Bytes>) -> Result<(), SendError> {
-        self.post.send(self.id, Content::Message(payload.into()))
+        self.send_as(0, payload)
+    }
+
+    /// Like [`send`](Self::send), with the message's [kind](crate::Connection::send_as) stated.
+    pub fn send_as(&self, kind: u8, payload: impl Into<Bytes>) -> Result<(), SendError> {
+        self.post.send(self.id, Content::Message(kind, payload.into()))
     }
 
     /// Queues bytes as they are, without a copy.
@@ -182,8 +200,13 @@ impl<H, S> Ticket<H, S> {
     }
 
     /// Fills the place with a message, which the connection's encoder frames.
-    pub fn reply(mut self, payload: impl Into<Bytes>) {
-        self.answer(Answer::Message(payload.into()));
+    pub fn reply(self, payload: impl Into<Bytes>) {
+        self.reply_as(0, payload);
+    }
+
+    /// Like [`reply`](Self::reply), with the message's [kind](crate::Connection::send_as) stated.
+    pub fn reply_as(mut self, kind: u8, payload: impl Into<Bytes>) {
+        self.answer(Answer::Message(kind, payload.into()));
     }
 
     /// Leaves the place empty.

@@ -20,9 +20,19 @@ impl Reactor {
     /// One loop's messages to one connection keep their order. After [`SendError::Full`] the
     /// receiver's handler gets `on_drain` or `on_close`.
     pub fn send_to(&mut self, id: ConnId, payload: impl AsRef<[u8]>) -> Result<(), SendError> {
+        self.send_to_as(id, 0, payload)
+    }
+
+    /// Like [`send_to`](Self::send_to), with the message's [kind](Connection::send_as) stated.
+    pub fn send_to_as(
+        &mut self,
+        id: ConnId,
+        kind: u8,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<(), SendError> {
         match self.table().find(id) {
-            Some(slot) => self.for_writing(slot).offer_message(payload.as_ref()),
-            None => self.mail(id, Content::Message(payload.as_ref().to_vec().into())),
+            Some(slot) => self.for_writing(slot).offer_message(kind, payload.as_ref()),
+            None => self.mail(id, Content::Message(kind, payload.as_ref().to_vec().into())),
         }
     }
 

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::Connection;
 use crate::callback::TopicObserver;
+use crate::codec::Message;
 use crate::error::SendError;
 use crate::reactor::Reactor;
 use crate::topics::{Lag, Reach};
@@ -44,16 +45,33 @@ impl Connection<'_> {
     /// Publishes to the subscribers on all loops, this connection too if it is one. Each one's own
     /// encoder frames the message. If the loops fall behind, this connection's input pauses.
     pub fn publish(&mut self, topic: impl AsRef<[u8]>, payload: impl AsRef<[u8]>) {
+        self.publish_as(topic, 0, payload);
+    }
+
+    /// Like [`publish`](Self::publish), with the message's [kind](Connection::send_as) stated.
+    pub fn publish_as(&mut self, topic: impl AsRef<[u8]>, kind: u8, payload: impl AsRef<[u8]>) {
+        let message = Message::published(topic.as_ref(), payload.as_ref()).with_kind(kind);
         let (slot, (topics, table)) = (self.slot(), self.topics_mut());
-        topics.publish_from(table, slot, Reach::Everywhere, (topic.as_ref(), payload.as_ref()));
+        topics.publish_from(table, slot, Reach::Everywhere, message);
     }
 
     /// Publishes a message that this connection has brought from another node. It reaches the
     /// subscribers of this node only, and the [`TopicObserver`](crate::TopicObserver) does not see
     /// it. If the loops fall behind, this connection's input pauses.
     pub fn publish_imported(&mut self, topic: impl AsRef<[u8]>, payload: impl AsRef<[u8]>) {
+        self.publish_imported_as(topic, 0, payload);
+    }
+
+    /// Like [`publish_imported`](Self::publish_imported), with the message's [kind](Connection::send_as) stated.
+    pub fn publish_imported_as(
+        &mut self,
+        topic: impl AsRef<[u8]>,
+        kind: u8,
+        payload: impl AsRef<[u8]>,
+    ) {
+        let message = Message::published(topic.as_ref(), payload.as_ref()).with_kind(kind);
         let (slot, (topics, table)) = (self.slot(), self.topics_mut());
-        topics.publish_from(table, slot, Reach::ThisNode, (topic.as_ref(), payload.as_ref()));
+        topics.publish_from(table, slot, Reach::ThisNode, message);
     }
 }
 
@@ -64,7 +82,18 @@ impl Reactor {
         topic: impl AsRef<[u8]>,
         payload: impl AsRef<[u8]>,
     ) -> Result<(), SendError> {
-        self.topics_mut().0.publish(Reach::Everywhere, topic.as_ref(), payload.as_ref())
+        self.publish_as(topic, 0, payload)
+    }
+
+    /// Like [`publish`](Self::publish), with the message's [kind](Connection::send_as) stated.
+    pub fn publish_as(
+        &mut self,
+        topic: impl AsRef<[u8]>,
+        kind: u8,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<(), SendError> {
+        let message = Message::published(topic.as_ref(), payload.as_ref()).with_kind(kind);
+        self.topics_mut().0.publish(Reach::Everywhere, message)
     }
 
     /// Like [`publish`](Self::publish), but not to other nodes: say to tell this node's clients of
@@ -74,7 +103,18 @@ impl Reactor {
         topic: impl AsRef<[u8]>,
         payload: impl AsRef<[u8]>,
     ) -> Result<(), SendError> {
-        self.topics_mut().0.publish(Reach::ThisNode, topic.as_ref(), payload.as_ref())
+        self.publish_locally_as(topic, 0, payload)
+    }
+
+    /// Like [`publish_locally`](Self::publish_locally), with the message's [kind](Connection::send_as) stated.
+    pub fn publish_locally_as(
+        &mut self,
+        topic: impl AsRef<[u8]>,
+        kind: u8,
+        payload: impl AsRef<[u8]>,
+    ) -> Result<(), SendError> {
+        let message = Message::published(topic.as_ref(), payload.as_ref()).with_kind(kind);
+        self.topics_mut().0.publish(Reach::ThisNode, message)
     }
 
     /// How many connections, on all loops, subscribe to a topic.

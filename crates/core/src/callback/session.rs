@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::api::{Connection, Context};
 use crate::codec::{Codec, Decoded, Encoder};
-use crate::error::{CloseReason, Result};
+use crate::error::{CloseReason, Result, Skipped};
 use crate::handler::Handler;
 
 /// Something other than input that a handler or its codec is told.
@@ -18,6 +18,7 @@ pub(crate) enum Notice<'a> {
     Eof,
     Shutdown,
     Moved,
+    Skipped(&'a Skipped),
     /// The peer has been silent for so many periods in a row.
     Silence(u32),
     /// The codec is to write its last words.
@@ -134,6 +135,7 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
             Notice::Eof => self.handler.on_eof(cx),
             Notice::Shutdown => self.handler.on_shutdown(cx),
             Notice::Moved => self.handler.on_moved(cx),
+            Notice::Skipped(skipped) => self.handler.on_skipped(cx, skipped),
             Notice::Silence(periods) => self.codec.on_silence(cx, periods),
             Notice::Farewell(reason) => self.codec.farewell(reason, cx.farewell_buffer()),
             Notice::Close(reason) => self.handler.on_close(cx, reason),

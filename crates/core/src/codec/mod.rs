@@ -24,7 +24,10 @@ pub type Frame<'a, C> = <C as Codec>::Frame<'a>;
 /// Frames a message and appends it to a buffer.
 ///
 /// It is a plain function, without state, so that a published message is framed once for all the
-/// subscribers of a loop that share the function. An error closes the receiving connection.
+/// subscribers of a loop that share the function.
+///
+/// An error for a connection's own message closes that connection. A message from elsewhere is
+/// skipped instead, and the handler gets [`on_skipped`](crate::Handler::on_skipped).
 pub type Encoder = fn(Message<'_>, &mut Vec<u8>) -> Result<()>;
 
 /// A message on its way to an [`Encoder`].
@@ -33,7 +36,8 @@ pub type Encoder = fn(Message<'_>, &mut Vec<u8>) -> Result<()>;
 pub struct Message<'a> {
     /// The topic, if the message was published.
     pub topic: Option<&'a [u8]>,
-    /// What the sender gave to [`Connection::send_as`], and otherwise 0.
+    /// The kind that the sender stated, with a method such as [`Connection::send_as`] or
+    /// [`Connection::publish_as`], and otherwise 0.
     pub kind: u8,
     /// What the sender gave.
     pub payload: &'a [u8],
@@ -48,6 +52,12 @@ impl<'a> Message<'a> {
     /// A message that was published on `topic`.
     pub fn published(topic: &'a [u8], payload: &'a [u8]) -> Self {
         Self { topic: Some(topic), kind: 0, payload }
+    }
+
+    /// The same message with its kind stated.
+    #[must_use]
+    pub fn with_kind(self, kind: u8) -> Self {
+        Self { kind, ..self }
     }
 }
 

@@ -11,7 +11,7 @@ use super::output::{OutputPool, Parked};
 use super::replies::Replies;
 use super::timeouts::Deadline;
 use crate::buffer_pool::BufferPool;
-use crate::error::CloseReason;
+use crate::error::{CloseReason, Skipped};
 use crate::timers::Key;
 
 const SPARE_EXTRAS: usize = 256;
@@ -27,6 +27,10 @@ pub(super) struct Extras {
     pub(super) marks: Option<Box<Marks>>,
     pub(super) calls: Option<Box<Calls>>,
     pub(super) parked: Option<Box<Parked>>,
+    /// The messages that its encoder has refused, until the handler is told.
+    pub(super) skipped: Option<Box<Skipped>>,
+    /// For how many sweeps it has been too far behind its topics.
+    pub(super) lag_sweeps: Option<u8>,
     /// With the key of its timer.
     pub(super) deadline: Option<(Deadline, Key)>,
     pub(super) close_reason: Option<CloseReason>,
@@ -51,6 +55,8 @@ impl Extras {
             marks,
             calls,
             parked,
+            skipped,
+            lag_sweeps,
             deadline,
             close_reason,
             destination,
@@ -65,6 +71,8 @@ impl Extras {
             && marks.as_ref().is_none_or(|marks| marks.is_empty())
             && calls.is_none()
             && parked.is_none()
+            && skipped.is_none()
+            && lag_sweeps.is_none()
             && deadline.is_none()
             && close_reason.is_none()
             && destination.is_none()

@@ -16,6 +16,7 @@ mod extras;
 mod filtering;
 mod holds;
 mod input;
+mod lagging;
 mod layers;
 mod lifecycle;
 mod marks;
@@ -27,6 +28,7 @@ mod receiving;
 mod relaying;
 mod replies;
 mod sending;
+mod skipping;
 mod timeouts;
 mod writing;
 

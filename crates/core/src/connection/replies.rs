@@ -17,7 +17,7 @@ use crate::strand::Strand;
 /// What fills a place.
 pub(crate) enum Answer {
     Nothing,
-    Message(Bytes),
+    Message(u8, Bytes),
     Call(Box<dyn Callback>),
     Switch(Exchange),
     Failed(CloseReason),

@@ -15,7 +15,7 @@ use crate::timers::Routine;
 pub(super) const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// So many sweeps make one timeout.
-const SWEEPS: u8 = 8;
+pub(super) const SWEEPS: u8 = 8;
 
 /// The time between two sweeps for `timeout`.
 pub(crate) fn sweep_period(timeout: Duration) -> Duration {

@@ -150,13 +150,13 @@ impl ConnectionMut<'_> {
         self.deliver(|queue| queue.push_shared(bytes));
     }
 
-    /// Frames and queues a message. If the encoder refuses it, the connection closes.
-    pub(crate) fn deliver_message(&mut self, payload: &[u8]) {
+    /// Frames and queues a message. If the encoder refuses it, it is skipped.
+    pub(crate) fn deliver_message(&mut self, kind: u8, payload: &[u8]) {
         let (encoder, mut outcome) = (self.encoder, Ok(Ok(())));
-        self.deliver(|queue| outcome = panics::catch(|| encode(encoder, 0, payload, queue)));
+        self.deliver(|queue| outcome = panics::catch(|| encode(encoder, kind, payload, queue)));
         match outcome {
             Ok(Ok(())) => {}
-            Ok(Err(error)) => self.close(CloseReason::Error(error)),
+            Ok(Err(error)) => self.skip_for(error),
             Err(panic) => {
                 self.toolbox.log_panic(&"an encoder", &panic);
                 self.close(CloseReason::Panicked);
@@ -165,14 +165,14 @@ impl ConnectionMut<'_> {
     }
 
     /// Like [`deliver_message`](Self::deliver_message), for a sender on this loop, who can be refused.
-    pub(crate) fn offer_message(&mut self, payload: &[u8]) -> Result<(), SendError> {
+    pub(crate) fn offer_message(&mut self, kind: u8, payload: &[u8]) -> Result<(), SendError> {
         if self.foreign_destination() == Destination::Nowhere {
             return Err(SendError::Gone);
         }
         if self.is_full && self.is_over_backlog() {
             return Err(SendError::Full);
         }
-        self.deliver_message(payload);
+        self.deliver_message(kind, payload);
         Ok(())
     }
 
@@ -280,6 +280,7 @@ impl ConnectionMut<'_> {
             Some(entry) => entry.cap_backlog(queued_bytes),
             None => {}
         }
+        self.stop_lag_if_caught_up();
         if !is_drained || !self.is_full {
             return false;
         }

@@ -36,8 +36,8 @@ pub(crate) enum Mail {
 
 /// What a letter to a connection holds.
 pub(crate) enum Content {
-    /// A payload for the connection's encoder.
-    Message(Bytes),
+    /// A kind and a payload for the connection's encoder.
+    Message(u8, Bytes),
     /// Bytes to send as they are.
     Raw(Bytes),
     Call(Box<dyn Callback>),
@@ -57,7 +57,7 @@ impl Content {
     /// What it counts for against the receiver's limit. What weighs nothing is bounded by its maker.
     fn weight(&self) -> u32 {
         match self {
-            Self::Message(bytes) | Self::Raw(bytes) => {
+            Self::Message(_, bytes) | Self::Raw(bytes) => {
                 (bytes.len() + LETTER_BYTES).min(1 << 28) as u32
             }
             Self::Call(_) | Self::Close | Self::Abort => LETTER_BYTES as u32,

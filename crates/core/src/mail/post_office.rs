@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use super::{Content, Mail, Parcel};
+use crate::codec::Message;
 use crate::directory::ConnId;
 use crate::error::SendError;
 use crate::group::Group;
@@ -50,7 +51,7 @@ impl PostOffice {
     }
 
     /// Publishes from a thread that is not a loop's.
-    pub(crate) fn publish(&self, topic: &[u8], payload: &[u8]) -> Result<(), SendError> {
+    pub(crate) fn publish(&self, message: Message<'_>) -> Result<(), SendError> {
         if self.inboxes[..self.group.serving_ports().len()].iter().all(Inbox::is_closed) {
             return Err(SendError::Gone);
         }
@@ -58,7 +59,7 @@ impl PostOffice {
             return Err(SendError::Full);
         }
         let mut batch = Publications::new(None);
-        batch.push(Reach::Everywhere, topic, payload);
+        batch.push(Reach::Everywhere, message);
         self.dispatch([Mail::Published(Arc::new(batch))], None);
         Ok(())
     }
@@ -67,7 +68,7 @@ impl PostOffice {
     pub(super) fn admit(&self, to: ConnId, content: &Content) -> Result<(), SendError> {
         let entry = self.group.directory().get(to).ok_or(SendError::Gone)?;
         let mut queued_bytes = entry.in_transit_bytes();
-        if matches!(content, Content::Message(_) | Content::Raw(_)) {
+        if matches!(content, Content::Message(..) | Content::Raw(_)) {
             if !entry.takes_output() {
                 return Err(SendError::Gone);
             }

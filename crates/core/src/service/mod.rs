@@ -50,6 +50,7 @@ impl<'a> Visit<'a> {
         self.open_if_ready();
         if self.connection().life().takes_callbacks() {
             self.run_owed_callbacks();
+            self.report_skipped();
             self.write_answers();
             self.connection_mut().flush();
             self.report_sent();
@@ -142,7 +143,9 @@ impl<'a> Visit<'a> {
     fn write_answer(&mut self, answer: Answer) -> Result<(), CloseReason> {
         let outcome = match answer {
             Answer::Nothing => Some(()),
-            Answer::Message(payload) => self.call(|mut scope| scope.connection.send(payload)),
+            Answer::Message(kind, payload) => {
+                self.call(|mut scope| scope.connection.send_as(kind, payload))
+            }
             Answer::Call(callback) => self.call(|scope| callback.finish(scope)),
             Answer::Switch(exchange) => {
                 self.reactor.for_writing(self.slot).switch_handler(exchange)?;
@@ -152,6 +155,12 @@ impl<'a> Visit<'a> {
             Answer::Failed(reason) => return Err(reason),
         };
         outcome.ok_or(CloseReason::Panicked)
+    }
+
+    fn report_skipped(&mut self) {
+        if let Some(skipped) = self.connection_mut().take_skipped() {
+            self.notify(Notice::Skipped(&skipped));
+        }
     }
 
     fn report_sent(&mut self) {
@@ -175,6 +184,7 @@ impl<'a> Visit<'a> {
         let Ending { outcome, reason } = self.reactor.end_connection(self.slot);
         match outcome {
             Outcome::Closed => {
+                self.report_skipped();
                 self.report_unsent(&reason);
                 self.notify(Notice::Close(&reason));
                 // `on_close` may have asked for more.

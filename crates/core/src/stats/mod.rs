@@ -45,6 +45,8 @@ pub struct LoopStats {
     pub writes: u64,
     /// Output that the kernel has not taken.
     pub queued_bytes: u64,
+    /// Messages from elsewhere that were [skipped](crate::Handler::on_skipped), once for each receiver.
+    pub skipped_messages: u64,
     /// Posted closures that wait.
     pub queued_tasks: usize,
     /// Turns of the loop.
@@ -92,6 +94,7 @@ impl LoopStats {
             sent_bytes: counters.sent_bytes.get(),
             writes: counters.writes.get(),
             queued_bytes: counters.queued_bytes.get(),
+            skipped_messages: counters.skipped_messages.get(),
             queued_tasks: port.queued_tasks(),
             turns: counters.turns.get(),
             busy: Duration::from_nanos(counters.busy_ns.get()),

@@ -11,13 +11,16 @@ const OF_SERVER: [Metric<Stats>; 4] = [
     ("stalls_total", "Turns long enough for a stall warning.", |stats| stats.stalls as f64),
 ];
 
-const OF_LOOP: [Metric<LoopStats>; 10] = [
+const OF_LOOP: [Metric<LoopStats>; 11] = [
     ("connections", "Connections now.", |stats| stats.connections as f64),
     ("opened_total", "Connections opened.", |stats| stats.opened as f64),
     ("received_bytes_total", "Bytes taken from sockets.", |stats| stats.received_bytes as f64),
     ("sent_bytes_total", "Bytes given to sockets.", |stats| stats.sent_bytes as f64),
     ("writes_total", "Batches of output written.", |stats| stats.writes as f64),
     ("queued_bytes", "Output that the kernel has not taken.", |stats| stats.queued_bytes as f64),
+    ("skipped_messages_total", "Messages that a receiver's encoder could not frame.", |stats| {
+        stats.skipped_messages as f64
+    }),
     ("queued_tasks", "Posted closures that wait.", |stats| stats.queued_tasks as f64),
     ("turns_total", "Turns of the loop.", |stats| stats.turns as f64),
     ("busy_seconds_total", "Time outside the wait; its rate is the busy share.", |stats| {

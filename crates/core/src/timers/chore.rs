@@ -21,6 +21,7 @@ pub(crate) enum Chore {
 pub(crate) enum Routine {
     SweepIdle,
     SweepStalled,
+    SweepLagging,
     RecheckPublishers,
     /// See whether there are descriptors for new clients again.
     RecheckDescriptors,

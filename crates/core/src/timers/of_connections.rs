@@ -12,7 +12,7 @@ use crate::callback::TimerCallback;
 use crate::clock::nanos;
 
 /// The routines that count toward a connection's timeouts.
-const SWEEPS: [Routine; 2] = [Routine::SweepIdle, Routine::SweepStalled];
+const SWEEPS: [Routine; 3] = [Routine::SweepIdle, Routine::SweepStalled, Routine::SweepLagging];
 
 pub(super) struct ConnectionTimer {
     pub(super) slot: u32,
@@ -129,7 +129,7 @@ pub(crate) struct DetachedTimers {
     paused_at: Option<u64>,
     silence: Option<SilenceWatch>,
     /// When the loop that it has left would have made each of [`SWEEPS`] next.
-    sweeps_due: [Option<u64>; 2],
+    sweeps_due: [Option<u64>; SWEEPS.len()],
 }
 
 impl Timers {

@@ -8,11 +8,11 @@ use super::Lag;
 use super::publications::{Publications, Run};
 use super::roster::{Roster, Subscribers};
 use crate::codec::Encoder;
-use crate::error::CloseReason;
+use crate::error::Skipped;
 use crate::table::Table;
 
-/// One run, framed by each encoder that has been needed so far. An error is that encoder's.
-type Framings = Vec<(Encoder, Result<Bytes, String>)>;
+/// One run, framed by each encoder that has been needed so far. Each comes with what it has refused.
+type Framings = Vec<(Encoder, (Bytes, Option<Skipped>))>;
 
 /// Queues the messages for all their subscribers, or `only` for those in these slots.
 pub(super) fn deliver(
@@ -34,9 +34,12 @@ pub(super) fn deliver(
                 framings.push((encoder, frame(table, publications, run, encoder)));
                 framings.len() - 1
             });
-            match &framings[index].1 {
-                Ok(bytes) => deliver_run(table, subscribers, slot, bytes),
-                Err(error) => table.get_mut(slot).close(CloseReason::Error(error.as_str().into())),
+            let (bytes, skipped) = &framings[index].1;
+            if let Some(skipped) = skipped {
+                table.get_mut(slot).note_skipped(skipped);
+            }
+            if !bytes.is_empty() {
+                deliver_run(table, subscribers, slot, bytes);
             }
         };
         match only {
@@ -51,12 +54,14 @@ fn frame(
     publications: &Publications,
     run: &Run,
     encoder: Encoder,
-) -> Result<Bytes, String> {
-    match table.toolbox_mut().guard("an encoder", || publications.frame(run, encoder)) {
-        Some(Ok(framed)) => Ok(framed.into()),
-        Some(Err(error)) => Err(error.to_string()),
-        None => Err("the encoder panicked".into()),
+) -> (Bytes, Option<Skipped>) {
+    let (framed, skipped) = publications.frame(run, encoder);
+    if let Some(skipped) = &skipped {
+        let topic = publications.topic(run);
+        let topic = topic[..topic.len().min(100)].escape_ascii();
+        table.toolbox_mut().log(log::Level::Warn, format_args!("on the topic {topic}, {skipped}"));
     }
+    (framed.into(), skipped)
 }
 
 #[inline]
@@ -66,8 +71,10 @@ fn deliver_run(table: &mut Table, subscribers: &Subscribers, slot: u32, bytes: &
         return connection.deliver_bytes(bytes);
     }
     match subscribers.lag(slot) {
-        Lag::Disconnect if connection.is_over_backlog() => connection.kill(CloseReason::Overflow),
-        Lag::Disconnect => connection.deliver_bytes(bytes),
+        Lag::Disconnect => {
+            connection.deliver_bytes(bytes);
+            connection.watch_lag();
+        }
         Lag::DropOldest { keep_bytes } => connection.park(bytes, keep_bytes),
     }
 }

@@ -22,6 +22,7 @@ pub(crate) use publications::{Publications, Reach};
 pub(crate) use throttle::UNREAD_BYTES;
 
 use crate::callback::TopicObserver;
+use crate::codec::Message;
 use crate::connection::Hold;
 use crate::error::SendError;
 use crate::group::Group;
@@ -36,7 +37,8 @@ const UNREAD_LIMIT_BYTES: usize = 8 * UNREAD_BYTES;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Lag {
-    /// At the [backlog limit](crate::Limits::backlog_bytes) it is closed with
+    /// Once it has been over the [backlog limit](crate::Limits::backlog_bytes) for the
+    /// [lag timeout](crate::Limits::lag_timeout), it is closed with
     /// [`CloseReason::Overflow`](crate::CloseReason::Overflow), so it never misses a message in silence.
     #[default]
     Disconnect,
@@ -163,25 +165,20 @@ impl Topics {
         table: &mut Table,
         slot: u32,
         reach: Reach,
-        (topic, payload): (&[u8], &[u8]),
+        message: Message<'_>,
     ) {
-        self.open.push(reach, topic, payload);
+        self.open.push(reach, message);
         if self.backlog_bytes() > UNREAD_BYTES && !table.get(slot).is_held_by(Hold::Publishing) {
             self.throttle.hold(table, slot);
         }
     }
 
     /// Publishes for the loop itself, unless the loops are far behind.
-    pub(crate) fn publish(
-        &mut self,
-        reach: Reach,
-        topic: &[u8],
-        payload: &[u8],
-    ) -> Result<(), SendError> {
+    pub(crate) fn publish(&mut self, reach: Reach, message: Message<'_>) -> Result<(), SendError> {
         if self.backlog_bytes() > UNREAD_LIMIT_BYTES {
             return Err(SendError::Full);
         }
-        self.open.push(reach, topic, payload);
+        self.open.push(reach, message);
         Ok(())
     }
 

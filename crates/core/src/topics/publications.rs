@@ -4,7 +4,8 @@ use std::mem;
 use std::ops::Range;
 
 use crate::codec::{Encoder, Message};
-use crate::error::Result;
+use crate::error::Skipped;
+use crate::panics;
 
 /// What a message counts for beside its payload, and the room that is reserved for its framing.
 const MESSAGE_BYTES: usize = 32;
@@ -31,13 +32,14 @@ pub(crate) struct Publications {
     runs: Vec<Run>,
 }
 
-/// Messages in a row on one topic. They are framed together, and queued as one piece.
+/// Messages in a row on one topic and of one kind. They are framed together, and queued as one piece.
 pub(super) struct Run {
     /// Its range in `data`.
     topic: Range<usize>,
     /// Their range in `ends`.
     messages: Range<usize>,
     reach: Reach,
+    kind: u8,
 }
 
 impl Publications {
@@ -60,12 +62,14 @@ impl Publications {
         self.data.len() + self.ends.len() * MESSAGE_BYTES
     }
 
-    pub(crate) fn push(&mut self, reach: Reach, topic: &[u8], payload: &[u8]) {
+    pub(crate) fn push(&mut self, reach: Reach, message: Message<'_>) {
+        let (topic, kind) = (message.topic.unwrap_or_default(), message.kind);
         let (start, count) = (self.data.len(), self.ends.len());
         match self.runs.last_mut() {
             Some(run)
                 if self.data[run.topic.clone()] == *topic
                     && run.reach == reach
+                    && run.kind == kind
                     && start - run.topic.end < RUN_BYTES =>
             {
                 run.messages.end += 1
@@ -73,10 +77,10 @@ impl Publications {
             _ => {
                 self.data.extend_from_slice(topic);
                 let topic = start..self.data.len();
-                self.runs.push(Run { topic, messages: count..count + 1, reach });
+                self.runs.push(Run { topic, messages: count..count + 1, reach, kind });
             }
         }
-        self.data.extend_from_slice(payload);
+        self.data.extend_from_slice(message.payload);
         self.ends.push(self.data.len());
     }
 
@@ -94,19 +98,35 @@ impl Publications {
         &self.data[run.topic.clone()]
     }
 
-    /// The run's messages, framed by `encoder`.
-    pub(super) fn frame(&self, run: &Run, encoder: Encoder) -> Result<Vec<u8>> {
+    /// The run's messages, framed by `encoder`, and those that it has refused or has panicked at.
+    pub(super) fn frame(&self, run: &Run, encoder: Encoder) -> (Vec<u8>, Option<Skipped>) {
         let payload_bytes = self.ends[run.messages.end - 1] - run.topic.end;
         let mut framed = Vec::with_capacity(payload_bytes + run.messages.len() * MESSAGE_BYTES);
-        self.messages(run).try_for_each(|message| encoder(message, &mut framed))?;
-        Ok(framed)
+        let mut skipped: Option<Skipped> = None;
+        for message in self.messages(run) {
+            let length = framed.len();
+            let encode = || encoder(message, &mut framed).map_err(|error| error.to_string());
+            let reason = match panics::catch(encode) {
+                Ok(Ok(())) => continue,
+                Ok(Err(reason)) => reason,
+                Err(panic) => format!("the encoder panicked: {panic}"),
+            };
+            framed.truncate(length);
+            match &mut skipped {
+                Some(first) => first.add(1),
+                None => skipped = Some(Skipped::new(message.topic, &reason)),
+            }
+        }
+        (framed, skipped)
     }
 
     fn messages(&self, run: &Run) -> impl Iterator<Item = Message<'_>> {
         let (topic, mut start) = (self.topic(run), run.topic.end);
         let ends = self.ends[run.messages.clone()].iter();
+        let kind = run.kind;
         ends.map(move |&end| {
             Message::published(topic, &self.data[mem::replace(&mut start, end)..end])
+                .with_kind(kind)
         })
     }
 }

@@ -9,7 +9,7 @@ use crate::table::Table;
 use crate::timers::Routine;
 
 /// Publishers pause while a loop has this much unread. It is well below the default backlog limit,
-/// so that one delivery does not overflow a subscriber that keeps up.
+/// so that one delivery does not make a subscriber lag that keeps up.
 pub(crate) const UNREAD_BYTES: usize = 512 * 1024;
 
 /// No event tells that another loop has caught up. So this one looks again after a pause, which

@@ -224,6 +224,10 @@ impl<H: Handler<S, Codec = WebSocket>, S: 'static> Handler<S> for Handshake<H> {
         cx.close_with("the server closed without answering the WebSocket handshake");
     }
 
+    fn on_skipped(&mut self, cx: &mut Context<Self, S>, skipped: &spheromak_core::Skipped) {
+        cx.close_with(skipped.reason());
+    }
+
     fn on_close(&mut self, cx: &mut Context<Self, S>, reason: &CloseReason) {
         self.handler.on_connect_failed(&mut cx.event_loop(), reason);
     }

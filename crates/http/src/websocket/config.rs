@@ -66,8 +66,8 @@ impl Config {
         self
     }
 
-    /// Whether what comes from `send`, a handle, a ticket or a topic always goes out as a binary
-    /// message. By default it goes out as text, unless it is not UTF-8.
+    /// Whether a message whose sender has stated no kind goes out as a binary message. By default
+    /// it goes out as text, and is refused if it is not UTF-8.
     pub fn binary(mut self, is_binary: bool) -> Self {
         Arc::make_mut(&mut self.terms).style.is_binary = is_binary;
         self

@@ -2,8 +2,15 @@
 
 use spheromak_core::Connection;
 
-use super::encode::Style;
+use super::encode::{CHECKED_TEXT, Style};
 use super::{Close, frame};
+
+/// The kind of a text message, for [`Connection::send_as`], [`Connection::publish_as`] and the like.
+/// A payload that is not UTF-8 is refused.
+pub const TEXT: u8 = frame::TEXT;
+
+/// The kind of a binary message, for [`Connection::send_as`], [`Connection::publish_as`] and the like.
+pub const BINARY: u8 = frame::BINARY;
 
 /// A whole message: unmasked, put together and inflated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +28,21 @@ impl<'a> Message<'a> {
         match self {
             Self::Text(text) => text.as_bytes(),
             Self::Binary(bytes) => bytes,
+        }
+    }
+
+    /// [`TEXT`] or [`BINARY`], to pass the message on as it came.
+    ///
+    /// ```
+    /// fn relay(connection: &mut spheromak::Connection, message: spheromak::websocket::Message) {
+    ///     connection.publish_as("room", message.kind(), message.as_bytes());
+    /// }
+    /// ```
+    #[inline]
+    pub fn kind(self) -> u8 {
+        match self {
+            Self::Text(_) => TEXT,
+            Self::Binary(_) => BINARY,
         }
     }
 
@@ -52,14 +74,14 @@ pub trait SendMessage {
 impl SendMessage for Connection<'_> {
     #[inline]
     fn send_message(&mut self, message: Message<'_>) {
-        let opcode = match message {
-            Message::Text(_) => frame::TEXT,
-            Message::Binary(_) => frame::BINARY,
+        let kind = match message {
+            Message::Text(_) => CHECKED_TEXT,
+            Message::Binary(_) => BINARY,
         };
         if message.as_bytes().len() < UNCOPIED_BYTES {
-            self.send_as(opcode, message.as_bytes());
+            self.send_as(kind, message.as_bytes());
         } else {
-            send_large(self, opcode, message.as_bytes());
+            send_large(self, kind, message);
         }
     }
 }
@@ -68,7 +90,8 @@ const UNCOPIED_BYTES: usize = 8 * 1024;
 
 /// Where the payload goes out as it is, a write of its own can spare it the encoder's copy.
 #[inline(never)]
-fn send_large(connection: &mut Connection<'_>, opcode: u8, payload: &[u8]) {
+fn send_large(connection: &mut Connection<'_>, kind: u8, message: Message<'_>) {
+    let (opcode, payload) = (message.kind(), message.as_bytes());
     let is_plain = |is_binary| {
         std::ptr::fn_addr_eq(
             connection.encoder(),
@@ -80,6 +103,6 @@ fn send_large(connection: &mut Connection<'_>, opcode: u8, payload: &[u8]) {
             .write_with(|out| frame::write_header(frame::FIN | opcode, None, payload.len(), out));
         connection.write(payload);
     } else {
-        connection.send_as(opcode, payload);
+        connection.send_as(kind, payload);
     }
 }

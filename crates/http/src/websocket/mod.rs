@@ -45,4 +45,4 @@ pub use client::{Client, Handshake};
 pub use close::Close;
 pub use codec::WebSocket;
 pub use config::Config;
-pub use message::{Message, SendMessage};
+pub use message::{BINARY, Message, SendMessage, TEXT};

@@ -4,24 +4,19 @@
 //! subscribed to the channels of the topics that have a subscriber.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 
 use spheromak_core::codec::Message;
 use spheromak_core::{Bytes, CloseReason, ConnId, Connection, Reactor, TopicObserver};
 
+use super::stamp::Stamper;
 use super::{Backplane, lock};
 use crate::resp::{Protocol, Writer};
-
-/// A node's messages start with this and its id, since the server sends them back to it too.
-const MARK: &[u8] = b"\0sphero\x01";
-const STAMP_BYTES: usize = MARK.len() + 8;
 
 /// One clone is the topic observer, and the handlers of the connections to the server use another.
 #[derive(Clone)]
 pub(super) struct Bridge {
-    /// The mark and this node's id.
-    stamp: Vec<u8>,
+    stamper: Stamper,
     prefix: Vec<u8>,
     backlog_bytes: usize,
     /// All clones run on one loop. The lock is there because handlers must be `Send`.
@@ -38,10 +33,8 @@ struct Uplink {
 
 impl Bridge {
     pub(super) fn new(backplane: &Backplane) -> Self {
-        // The hasher's keys come from the system, so no two nodes draw the same.
-        let node = RandomState::new().hash_one(()).to_be_bytes();
         Self {
-            stamp: [MARK, &node].concat(),
+            stamper: Stamper::new(),
             prefix: backplane.prefix.clone(),
             backlog_bytes: backplane.backlog_bytes,
             uplink: Arc::default(),
@@ -58,13 +51,10 @@ impl Bridge {
 
     /// Publishes on this node what another node has published, or any other client of the server.
     pub(super) fn import(&self, connection: &mut Connection<'_>, channel: &[u8], body: &[u8]) {
-        let payload = match body.split_at_checked(STAMP_BYTES) {
-            Some((stamp, _)) if stamp == self.stamp => return,
-            Some((stamp, payload)) if stamp.starts_with(MARK) => payload,
-            _ => body,
-        };
-        if let Some(topic) = channel.strip_prefix(&self.prefix[..]) {
-            connection.publish_imported(topic, payload);
+        if let Some((kind, payload)) = self.stamper.read(body)
+            && let Some(topic) = channel.strip_prefix(&self.prefix[..])
+        {
+            connection.publish_imported_as(topic, kind, payload);
         }
     }
 
@@ -116,12 +106,13 @@ impl TopicObserver for Bridge {
         let Some(mut connection) = self.writable_connection(reactor) else {
             return;
         };
-        let (mut channel, mut body) = (self.prefix.clone(), self.stamp.clone());
+        let (mut channel, mut body) = (self.prefix.clone(), Vec::new());
         connection.write_with(|out| {
             for message in messages {
                 channel.truncate(self.prefix.len());
                 channel.extend_from_slice(message.topic.unwrap_or_default());
-                body.truncate(STAMP_BYTES);
+                body.clear();
+                self.stamper.write(message.kind, &mut body);
                 body.extend_from_slice(message.payload);
                 Writer::new(out, Protocol::Resp3).command(&[&b"PUBLISH"[..], &channel, &body]);
             }

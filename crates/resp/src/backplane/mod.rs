@@ -17,6 +17,7 @@
 
 mod bridge;
 mod client;
+mod stamp;
 mod url;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -17,7 +17,8 @@ fn room(lag: Lag) -> Script<Lines> {
 }
 
 fn serve<'a>(rig: &'a Rig, backlog_bytes: usize, script: Script<Lines>) -> Served<'a> {
-    let server = Server::new().loops(3).limits(Limits { backlog_bytes, ..Limits::default() });
+    let limits = Limits { backlog_bytes, lag_timeout: ms(100), ..Limits::default() };
+    let server = Server::new().loops(3).limits(limits);
     rig.start(server.listen(rig.address(), script.factory()))
 }
 
@@ -108,7 +109,7 @@ fn a_subscriber_that_lags_is_disconnected_and_has_no_gap_before_that() {
     everywhere(|rig| {
         let server = serve(rig, 256 * KIB, room(Lag::Disconnect));
         let mut client = join(rig, &server, 1).remove(0);
-        let published = (0..64 * KIB).take_while(|_| closes().is_empty());
+        let published = (0..16 * KIB).take_while(|_| closes().is_empty());
         published.for_each(|number| publish(rig, &server, &numbered(number)));
         assert_eq!(rig.until_closed(1), ["overflow"]);
         for (number, line) in client.rest().0.chunks_exact(KIB).enumerate() {

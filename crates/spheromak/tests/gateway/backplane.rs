@@ -111,6 +111,31 @@ fn each_message_reaches_each_node_once_and_in_order_also_over_tls() {
 }
 
 #[test]
+fn a_stated_kind_reaches_the_other_node_and_does_not_come_back() {
+    on_tcp(|rig| {
+        let broker = broker(rig, rig.address().into());
+        let (nodes, mut clients) = two_nodes(rig, &broker, backplane(&broker));
+        for (node, id) in
+            nodes.iter().flat_map(|node| rig::opens().into_iter().map(move |id| (node, id)))
+        {
+            node.run(move |cx| {
+                if let Some(mut connection) = cx.connection(id) {
+                    connection.set_encoder(|message, out| {
+                        out.extend_from_slice(format!("{}\n", message.kind).as_bytes());
+                        Ok(())
+                    });
+                }
+            });
+        }
+        for (node, kind) in [(0, 2), (1, 0), (1, 255), (0, 1)] {
+            nodes[node].handle().publish_as("room", kind, "payload").unwrap();
+            clients.iter_mut().for_each(|client| assert_eq!(client.line(), kind.to_string()));
+        }
+        stop(&nodes);
+    });
+}
+
+#[test]
 fn a_node_leaves_a_channel_with_its_last_subscriber_and_a_drain_still_tells_the_others() {
     on_tcp(|rig| {
         let broker = broker(rig, rig.address().into());

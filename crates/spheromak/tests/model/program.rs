@@ -134,6 +134,7 @@ impl Program {
         let limits = Limits {
             high_water_bytes: pick(&mut random, &[100, 2000, 256 * 1024]),
             backlog_bytes: pick(&mut random, &[500, 10_000, 8 << 20]),
+            lag_timeout: Duration::from_millis(pick(&mut random, &[0, 20, 10_000])),
             replies: pick(&mut random, &[1, 4, 256]),
             jobs: pick(&mut random, &[2, 16_384]),
             ..Limits::default()

@@ -129,7 +129,7 @@ fn our_client_and_our_server_agree_with_and_without_compression() {
         assert_eq!(protocol, "v2");
         for message in [frame(TEXT, ""), frame(TEXT, "é".repeat(999)), (BINARY, pattern(1 << 20))]
         {
-            handle.send(message.1.clone()).unwrap();
+            handle.send_as(message.0 ^ FIN, message.1.clone()).unwrap();
             assert!(caller.message() == message);
         }
         handle.close();

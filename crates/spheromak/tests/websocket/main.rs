@@ -4,6 +4,7 @@
 mod client;
 mod codec;
 mod deflate;
+mod kinds;
 mod server;
 #[path = "../support/split.rs"]
 mod split;

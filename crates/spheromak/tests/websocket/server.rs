@@ -217,7 +217,7 @@ fn published_messages_are_framed_for_each_subscriber_also_after_a_move() {
         assert_eq!(plain.read(), frame(TEXT, "moved"));
 
         lab.server.handle().publish("news", &text).unwrap();
-        lab.server.handle().publish("news", [0xff]).unwrap();
+        lab.server.handle().publish_as("news", spheromak::websocket::BINARY, [0xff]).unwrap();
         assert_eq!([plain.read(), plain.read()], [frame(kind, &text), frame(BINARY, [0xff])]);
         let (first, payload) = deflating.read();
         assert_eq!((first, payload.len() < 50), (kind | RSV1, true));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use spheromak::codec::{Codec, Frame, Lines, Raw};
-use spheromak::{CloseReason, Context, Handler, LoopContext, Result};
+use spheromak::{CloseReason, Context, Handler, LoopContext, Result, Skipped};
 
 use super::journal::{journal, note};
 
@@ -89,6 +89,11 @@ impl<C: Codec, D: Send + 'static> Handler for Probe<C, D> {
 
     fn on_drain(&mut self, cx: &mut Context<Self>) {
         (self.script.on_drain)(&mut self.data, cx);
+    }
+
+    fn on_skipped(&mut self, _: &mut Context<Self>, skipped: &Skipped) {
+        let topic = skipped.topic().map(String::from_utf8_lossy);
+        note(format!("skipped {} of {}", skipped.count(), topic.as_deref().unwrap_or("its own")));
     }
 
     fn on_eof(&mut self, cx: &mut Context<Self>) {
