@@ -155,6 +155,14 @@ fn lines_end_in_lf_crlf_or_eof_even_at_the_limit() {
 }
 
 #[test]
+fn a_message_that_would_be_two_lines_is_refused() {
+    for message in ["a\nb", "a\n", "\n", "a\r\nb"] {
+        assert!(encode::<Lines>(message.as_bytes()).is_err(), "{message:?}");
+    }
+    assert_eq!(encode::<Lines>(b"a\rb\r").unwrap(), b"a\rb\r\n");
+}
+
+#[test]
 fn a_line_that_is_not_utf8_is_an_error() {
     let outcome = decode(Lines::default, b"ok\n\xff\n");
     assert_eq!(outcome.frames, [b"ok"]);

@@ -3,6 +3,9 @@ use crate::Result;
 
 /// UTF-8 lines that end in LF or CRLF. The handler gets each without its ending, also a last line
 /// that has none. Messages go out with an LF behind them.
+///
+/// Sending a message that contains an LF is an error, since the peer would take it for two. Send
+/// each line by itself, or [`write`](crate::Connection::write) text that has its own endings.
 #[derive(Clone, Copy, Debug)]
 pub struct Lines {
     limit: usize,
@@ -56,6 +59,9 @@ impl Codec for Lines {
     }
 
     fn encode(message: Message<'_>, out: &mut Vec<u8>) -> Result<()> {
+        if memchr::memchr(b'\n', message.payload).is_some() {
+            return Err("a message for `Lines` contains a line feed; send each line by itself".into());
+        }
         out.extend_from_slice(message.payload);
         out.push(b'\n');
         Ok(())
