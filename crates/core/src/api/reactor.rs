@@ -82,6 +82,9 @@ impl Reactor {
     }
 
     /// The loop that `key`, such as a room's name, belongs to. Every loop gives the same answer.
+    ///
+    /// The key's value counts, not its type: the same bytes give the same loop as a `&str`, a `String`,
+    /// a slice, an array, a `Vec<u8>` or `Bytes`, and so does the same number in integers of any width.
     pub fn loop_for(&self, key: impl Hash) -> usize {
         self.shared().group().loop_for(key)
     }

@@ -60,7 +60,9 @@ impl Codec for Lines {
 
     fn encode(message: Message<'_>, out: &mut Vec<u8>) -> Result<()> {
         if memchr::memchr(b'\n', message.payload).is_some() {
-            return Err("a message for `Lines` contains a line feed; send each line by itself".into());
+            return Err(
+                "a message for `Lines` contains a line feed; send each line by itself".into()
+            );
         }
         out.extend_from_slice(message.payload);
         out.push(b'\n');

@@ -1,6 +1,7 @@
 //! The loops of one server, as they see each other: their ports, their load and their common phase.
 
 mod doorbell;
+mod key_hasher;
 mod port;
 mod task_queue;
 
@@ -9,7 +10,7 @@ mod sync {
     pub(super) use std::sync::atomic::{AtomicU8, Ordering};
 }
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -21,6 +22,7 @@ use crate::host::Host;
 use crate::lock::lock;
 use crate::phase::Phase;
 use crate::settings::Settings;
+use key_hasher::KeyHasher;
 
 pub(crate) struct Group {
     /// One for each serving loop, then one for the loop that only accepts, if there is one.
@@ -82,7 +84,7 @@ impl Group {
 
     /// The serving loop that `key` belongs to.
     pub(crate) fn loop_for(&self, key: impl Hash) -> usize {
-        let mut hasher = DefaultHasher::new();
+        let mut hasher = KeyHasher::default();
         key.hash(&mut hasher);
         (hasher.finish() % self.serving_count as u64) as usize
     }

@@ -149,3 +149,30 @@ fn pinned_loops_have_a_core_each_and_workers_have_all() {
         assert_eq!([worker, other_worker], [cores(); 2]);
     });
 }
+
+#[test]
+fn a_key_belongs_to_one_loop_whichever_type_holds_it() {
+    crate::rig::simulated(|rig| {
+        let server = rig.start(spheromak::Server::new().loops(7));
+        let homes = server.run(|cx| {
+            let mut homes = std::collections::BTreeSet::new();
+            for number in 0..300_u16 {
+                let (text, digits) = ("k".repeat(number.into()), format!("{number:03}"));
+                let (bytes, home) = (text.as_bytes(), cx.loop_for(text.as_str()));
+                let shared = spheromak::Bytes::copy_from_slice(bytes);
+                assert_eq!([cx.loop_for(&text), cx.loop_for(bytes)], [home; 2]);
+                assert_eq!([cx.loop_for(bytes.to_vec()), cx.loop_for(shared)], [home; 2]);
+                let array: [u8; 3] = digits.as_bytes().try_into().unwrap();
+                assert_eq!(cx.loop_for(array), cx.loop_for(&digits));
+                assert_eq!(cx.loop_for(number), cx.loop_for(i64::from(number)));
+                assert_eq!(
+                    cx.loop_for((usize::from(number), &text, 255_u8, &text)),
+                    cx.loop_for((number, bytes, 255_u32, bytes))
+                );
+                homes.extend([("text", home), ("number", cx.loop_for(number))]);
+            }
+            homes
+        });
+        assert_eq!(homes.len(), 2 * 7, "each kind of key is spread over all loops");
+    });
+}
