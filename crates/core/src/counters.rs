@@ -41,6 +41,8 @@ pub(crate) struct Counters {
     pub(crate) opened: Counter,
     pub(crate) refused: Counter,
     pub(crate) closed: [Counter; CloseReason::LABELS.len()],
+    /// Panics of the user's code that were caught on this loop.
+    pub(crate) panics: Counter,
     pub(crate) received_bytes: Counter,
     pub(crate) sent_bytes: Counter,
     /// Batches that went to the driver.

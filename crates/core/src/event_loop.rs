@@ -6,6 +6,7 @@ use std::sync::Arc;
 use spheromak_driver::Driver;
 
 use crate::api::{LoopContext, LoopHandle};
+use crate::panics::{self, Guarded};
 use crate::reactor::Reactor;
 use crate::settings::Settings;
 use crate::shared::Shared;
@@ -34,7 +35,8 @@ use crate::shared::Shared;
 pub struct EventLoop<S: 'static = ()> {
     /// `None` once `run` has given it back.
     state: Option<S>,
-    reactor: Reactor,
+    /// When it is dropped, it may still hold values of the user's, such as a topic observer.
+    reactor: Guarded<Reactor>,
 }
 
 impl<S: 'static> EventLoop<S> {
@@ -56,7 +58,10 @@ impl<S: 'static> EventLoop<S> {
         shared: Arc<Shared>,
         index: usize,
     ) -> Self {
-        Self { state: Some(state), reactor: Reactor::new(driver, shared, index as u16) }
+        Self {
+            state: Some(state),
+            reactor: Guarded::new(Reactor::new(driver, shared, index as u16)),
+        }
     }
 
     /// The context in which to set up listeners, connections, timers and channels.
@@ -72,15 +77,33 @@ impl<S: 'static> EventLoop<S> {
     }
 
     /// Runs until it is stopped or has drained, and gives the state back.
+    ///
+    /// It fails if the loop cannot go on, because its back end has failed or panicked. That stops the
+    /// server's other loops too, and each handler still gets `on_close`.
     pub fn run(mut self) -> io::Result<S> {
         let mut state =
             self.state.take().expect("only `run` takes the state, and it consumes the loop");
         let shared = self.reactor.shared().clone();
         shared.watchdog().start(shared.group());
-        let result = self.reactor.run(&mut state).inspect_err(|_| self.reactor.stop_server());
-        self.reactor.finish(&mut state);
+        let outcome = panics::catch(|| {
+            self.reactor.run(&mut state)?;
+            self.reactor.finish(&mut state);
+            Ok(())
+        });
+        let result = outcome
+            .unwrap_or_else(|panic| Err(io::Error::other(format!("it panicked: {panic}"))))
+            .map_err(|error| self.fail(&mut state, &error));
         shared.await_jobs();
         result.map(|()| state)
+    }
+
+    /// Stops the whole server, since the clients that it would give this loop would go unserved.
+    fn fail(&mut self, state: &mut S, cause: &io::Error) -> io::Error {
+        self.reactor.stop_server();
+        let text = format!("loop {} has failed: {cause}", self.reactor.loop_index());
+        panics::contain("logging", || log::error!("{text}; the server stops"));
+        self.reactor.abandon(state);
+        io::Error::new(cause.kind(), text)
     }
 }
 

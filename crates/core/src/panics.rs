@@ -1,21 +1,110 @@
 //! Catching the panics of the user's code.
 
 use std::any::Any;
-use std::fmt;
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{fmt, mem};
 
 /// A panic that was caught. It displays as its message, quoted, since that may hold a peer's text.
-pub(crate) struct Panic(Box<dyn Any + Send>);
+pub(crate) struct Panic(String);
 
 #[inline]
 pub(crate) fn catch<T>(run: impl FnOnce() -> T) -> Result<T, Panic> {
-    catch_unwind(AssertUnwindSafe(run)).map_err(Panic)
+    catch_unwind(AssertUnwindSafe(run)).map_err(Panic::new)
+}
+
+impl Panic {
+    #[cold]
+    fn new(payload: Box<dyn Any + Send>) -> Self {
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        let literal = payload.downcast_ref::<&str>().copied();
+        let message = formatted.or(literal).unwrap_or("no message").to_owned();
+        // The payload is the user's value too, and so is that of a panic in its destructor.
+        if let Err(next) = catch_unwind(AssertUnwindSafe(move || drop(payload))) {
+            mem::forget(next);
+        }
+        Self(message)
+    }
 }
 
 impl fmt::Display for Panic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let formatted = self.0.downcast_ref::<String>().map(String::as_str);
-        let literal = self.0.downcast_ref::<&str>().copied();
-        write!(f, "{:?}", formatted.or(literal).unwrap_or("no message"))
+        write!(f, "{:?}", self.0)
+    }
+}
+
+thread_local! {
+    static CONTAINED: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Runs user code where no loop's toolbox is at hand. If that panics, this logs so, and leaves the
+/// counting to the loop or the worker whose thread this is.
+#[inline]
+pub(crate) fn contain<T>(what: &str, run: impl FnOnce() -> T) -> Option<T> {
+    catch(run).map_err(|panic| note_contained(what, &panic)).ok()
+}
+
+#[cold]
+fn note_contained(what: &str, panic: &Panic) {
+    CONTAINED.set(CONTAINED.get() + 1);
+    // The logger is the user's code too, and nothing is left to report its panic to.
+    _ = catch(|| log::error!("{what} panicked: {panic}"));
+}
+
+/// How many panics this thread has [contained](contain) since it last asked.
+#[inline]
+pub(crate) fn take_contained() -> usize {
+    CONTAINED.take()
+}
+
+/// A value of the user's that the library keeps. A panic in its destructor is [contained](contain).
+///
+/// So it can be dropped anywhere: also among others of its kind, or while another panic unwinds,
+/// where a second panic would abort the process.
+pub(crate) struct Guarded<T>(Option<T>);
+
+impl<T> Guarded<T> {
+    #[inline]
+    pub(crate) fn new(value: T) -> Self {
+        Self(Some(value))
+    }
+
+    #[inline]
+    pub(crate) fn into_inner(mut self) -> T {
+        self.0.take().expect("only its end takes the value")
+    }
+}
+
+impl<T: Default> Default for Guarded<T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
+impl<T> Deref for Guarded<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("only its end takes the value")
+    }
+}
+
+impl<T> DerefMut for Guarded<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.as_mut().expect("only its end takes the value")
+    }
+}
+
+impl<T> Drop for Guarded<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if mem::needs_drop::<T>()
+            && let Some(value) = self.0.take()
+        {
+            contain("a destructor", move || drop(value));
+        }
     }
 }

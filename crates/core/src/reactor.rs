@@ -254,6 +254,7 @@ impl Reactor {
         // A close that the driver has confirmed at once need not wait for another turn.
         self.dispatch_events(state);
 
+        self.toolbox().counters().panics.add(panics::take_contained());
         self.turn.ended_at = self.toolbox().clock();
         if had_events || had_timers || is_rung {
             self.turn.active_at = self.turn.ended_at;
@@ -299,14 +300,8 @@ impl Reactor {
             match due {
                 Due::Once(callback) => _ = self.guard("a timer", |this| callback(this, state)),
                 Due::Every(key, mut callback) => {
-                    // If the callback has cancelled its timer, putting it back runs its destructor.
-                    let beat = |this: &mut Self| {
-                        callback(this, state);
-                        this.toolbox_mut().timers.put_back(key, callback);
-                    };
-                    if self.guard("a timer", beat).is_none() {
-                        self.toolbox_mut().timers.cancel(key);
-                    }
+                    self.guard("a timer", |this| callback(this, state));
+                    self.toolbox_mut().timers.put_back(key, callback);
                 }
                 Due::Chore(chore) => self.do_chore(state, chore),
                 Due::Connection { slot, key, callback } => {
@@ -469,6 +464,40 @@ impl Reactor {
         }
         self.settle(state);
         self.watches.remove_all(self.table.toolbox_mut());
+        self.shared.loop_finished();
+    }
+
+    /// Ends a loop that has failed. Its state may be half changed, so this waits for nothing, and
+    /// each step is tried whatever has become of the one before.
+    pub(crate) fn abandon(&mut self, state: &mut dyn Any) {
+        const WHAT: &str = "ending a failed loop";
+        self.toolbox_mut().advance_phase(Phase::Stopping);
+        self.toolbox().counters().set_running(ConnId::NOBODY);
+        self.port().refuse_tasks();
+        self.dialer.close();
+        self.guard(WHAT, |this| this.acceptors.close_all(this.table.toolbox_mut()));
+        self.guard(WHAT, |this| {
+            this.run_tasks(state, usize::MAX);
+            this.turn.expects_tasks = true;
+            this.take_tasks();
+            this.run_tasks(state, usize::MAX);
+        });
+        self.guard(WHAT, |this| {
+            let last_mail = this.mailroom.close_inbox();
+            this.deliver_all(last_mail);
+        });
+        for slot in 0..self.table.slot_count() {
+            self.guard(WHAT, |this| {
+                this.table.get_mut(slot).abort(CloseReason::Shutdown);
+                Visit::new(this, state, slot).service_fully();
+            });
+        }
+        // The sockets come back in events, and are reset then.
+        self.guard(WHAT, |this| this.dispatch_events(state));
+        self.guard(WHAT, |this| this.toolbox_mut().driver.wait(Wait::Now));
+        self.guard(WHAT, |this| this.dispatch_events(state));
+        self.guard(WHAT, |this| this.watches.remove_all(this.table.toolbox_mut()));
+        self.mailroom.acknowledge();
         self.shared.loop_finished();
     }
 

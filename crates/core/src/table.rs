@@ -58,6 +58,11 @@ impl Table {
         self.slots.len() - self.free_slots.len()
     }
 
+    /// All slots, free or not, are numbered below this.
+    pub(crate) fn slot_count(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.len() == 0
     }

@@ -166,6 +166,7 @@ impl Toolbox {
 
     #[cold]
     pub(crate) fn log_panic(&mut self, what: &dyn fmt::Display, panic: &Panic) {
+        self.counters.panics.add(1);
         self.log(log::Level::Error, format_args!("{what} panicked: {panic}"));
     }
 
@@ -179,10 +180,11 @@ impl Toolbox {
             self.lines_in_log_window = 0;
         }
         self.lines_in_log_window = self.lines_in_log_window.saturating_add(1);
-        match self.lines_in_log_window {
+        // Both the logger and what the line displays may be the user's code.
+        panics::contain("logging", || match self.lines_in_log_window {
             ..LOG_LINES => log::log!(level, "{line}"),
             LOG_LINES => log::log!(level, "{line} (more such lines are dropped for some seconds)"),
             _ => {}
-        }
+        });
     }
 }

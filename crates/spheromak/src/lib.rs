@@ -22,7 +22,7 @@
 //! 3. Each open gets exactly one close, with its [reason](CloseReason). A stale id reaches nobody.
 //! 4. Memory is bounded: input pauses, senders are refused, and a peer that never reads is closed.
 //! 5. One busy connection, timer or task cannot starve the rest. An idle loop uses no CPU.
-//! 6. A panic in a handler or a job closes that connection and is logged; the loop goes on.
+//! 6. A panic in any code of yours closes one connection at most, and is logged and counted.
 //! 7. [`Backend::Auto`] falls back to epoll where io_uring cannot be set up. A back end asked for by
 //!    name works, or gives an error that names the cause.
 #![forbid(unsafe_code)]

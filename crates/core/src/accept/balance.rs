@@ -8,6 +8,7 @@ use std::sync::Arc;
 use spheromak_driver::Stream;
 
 use crate::group::{Group, Port};
+use crate::panics::Guarded;
 use crate::toolbox::Toolbox;
 
 /// How a server with several loops shares its clients among them.
@@ -104,7 +105,7 @@ impl Arrival<'_> {
 #[derive(Default)]
 pub(crate) struct Placement {
     /// `None` if the loop that accepts also serves.
-    balance: Option<Balance>,
+    balance: Guarded<Option<Balance>>,
     /// Whose turn it is.
     next: usize,
     business: Business,
@@ -116,14 +117,14 @@ impl Placement {
     }
 
     pub(crate) fn by(balance: Balance) -> Self {
-        Self { balance: Some(balance), ..Self::default() }
+        Self { balance: Guarded::new(Some(balance)), ..Self::default() }
     }
 
     pub(super) fn choose(&mut self, group: &Group, toolbox: &Toolbox, client: &Stream) -> usize {
         let loops = group.serving_ports();
         // Starting at another loop each time spreads the ties.
         let in_turn = (self.next..loops.len()).chain(0..self.next);
-        let chosen = match &self.balance {
+        let chosen = match &*self.balance {
             None | Some(Balance::ReusePort) => return toolbox.loop_index().into(),
             Some(Balance::RoundRobin) => None,
             Some(Balance::LeastConnections) => in_turn.min_by_key(|&index| loops[index].load()),

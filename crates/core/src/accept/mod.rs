@@ -24,7 +24,7 @@ use crate::callback::{self, Session};
 use crate::filter::Recipe;
 use crate::group::Group;
 use crate::handler::Handler;
-use crate::panics;
+use crate::panics::{self, Guarded};
 use crate::phase::Phase;
 use crate::table::Table;
 use crate::timers::{Chore, Routine};
@@ -60,6 +60,7 @@ impl Reception {
         listener: &Listener,
         factory: impl Fn() -> H + Send + Sync + 'static,
     ) -> Arc<Self> {
+        let factory = Guarded::new(factory);
         Arc::new(Self {
             factory: Box::new(move || callback::boxed(factory())),
             filters: listener.filters.clone(),
@@ -88,7 +89,8 @@ impl Client {
         let (filter, session) = toolbox
             .guard("a handler's factory", make)?
             .map_err(|error| {
-                toolbox.log(log::Level::Error, format_args!("cannot make a filter: {error}"))
+                toolbox.log(log::Level::Error, format_args!("cannot make a filter: {error}"));
+                toolbox.discard("a filter's error", error);
             })
             .ok()?;
         let slot = table.add_accepted(session);

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use super::{Connection, LoopContext, Ticket};
-use crate::callback::{self, Callback, Scope};
+use crate::callback::{self, Callback};
 use crate::dial::Target;
 use crate::directory::ConnId;
 use crate::error::SendError;
@@ -170,9 +170,7 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
         &mut self,
         callback: impl FnOnce(&mut H, &mut Context<H, S>, io::Result<()>) + Send + 'static,
     ) {
-        let callback =
-            Box::new(|scope: Scope<'_>, result| scope.typed(|me, cx| callback(me, cx, result)));
-        self.connection.for_writing().when_sent(callback);
+        self.connection.for_writing().when_sent(callback::when_sent(callback));
     }
 
     /// Hands the connection to another handler, with that one's codec, and all unconsumed input.

@@ -13,6 +13,7 @@ use crate::directory::ConnId;
 use crate::error::{CloseReason, SendError};
 use crate::handler::Handler;
 use crate::mail::Content;
+use crate::panics::Guarded;
 use crate::reactor::Reactor;
 
 /// A [`Reactor`], to which it dereferences, together with its loop's state `S`.
@@ -88,10 +89,11 @@ impl<'a, S: 'static> LoopContext<'a, S> {
         if jobs.is_pool_full() {
             return Err(SendError::Full);
         }
+        let done = Guarded::new(done);
         jobs.add_loose(move |post| {
             let result = job();
             let task = |reactor: &mut Reactor, state: &mut dyn Any| {
-                done(&mut LoopContext::new(reactor, state), result)
+                done.into_inner()(&mut LoopContext::new(reactor, state), result)
             };
             // If the loop has stopped, nobody is left to tell.
             _ = post.group().port(loop_index).post(task, usize::MAX);
@@ -143,10 +145,11 @@ impl<'a, S: 'static> LoopContext<'a, S> {
         &mut self,
         target: impl Into<Target>,
         backoff: Backoff,
-        mut factory: impl FnMut() -> H + Send + 'static,
+        factory: impl FnMut() -> H + Send + 'static,
     ) -> Reconnecting {
         let control = Arc::new(RedialControl::default());
-        let factory = move || callback::boxed(factory());
+        let mut factory = Guarded::new(factory);
+        let factory = move || callback::boxed((*factory)());
         let (dialer, table) = self.dialer_mut();
         dialer.redial(table, Redial::new(target.into(), backoff, factory, control.clone()));
         Reconnecting::new(control, self.shared().post().clone())

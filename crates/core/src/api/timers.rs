@@ -7,6 +7,7 @@ use super::{Connection, Context, LoopContext};
 use crate::callback::{self, Scope, TimerCallback};
 use crate::directory::ConnId;
 use crate::handler::Handler;
+use crate::panics::Guarded;
 use crate::reactor::Reactor;
 use crate::timers::{Key, Rhythm};
 
@@ -88,14 +89,16 @@ impl<S: 'static> LoopContext<'_, S> {
         self.once(self.toolbox().clock_at(time), callback)
     }
 
-    /// Calls back every `period`, without drift, until it is cancelled or panics. Missed beats are skipped.
+    /// Calls back every `period`, without drift, until it is cancelled. Missed beats are skipped.
+    /// A panic costs one beat.
     pub fn every(
         &mut self,
         period: Duration,
-        mut callback: impl FnMut(&mut LoopContext<S>) + 'static,
+        callback: impl FnMut(&mut LoopContext<S>) + 'static,
     ) -> TimerId {
+        let mut callback = Guarded::new(callback);
         let callback = move |reactor: &mut Reactor, state: &mut dyn Any| {
-            callback(&mut LoopContext::new(reactor, state))
+            (*callback)(&mut LoopContext::new(reactor, state))
         };
         let toolbox = self.toolbox_mut();
         let key = toolbox.timers.add_every(toolbox.clock(), period, Box::new(callback));
@@ -112,7 +115,7 @@ impl<S: 'static> LoopContext<'_, S> {
             callback(&mut LoopContext::new(reactor, state))
         };
         let toolbox = self.toolbox_mut();
-        let key = toolbox.timers.add_once(deadline, Box::new(callback));
+        let key = toolbox.timers.add_once(deadline, callback::loop_once(callback));
         TimerId { owner: Owner::Loop(toolbox.loop_index()), key }
     }
 }

@@ -1,10 +1,12 @@
 //! Closures that wait to run with a connection's handler.
 
 use std::any::Any;
-use std::io;
+use std::{io, mem};
 
-use super::Session;
+use super::{LoopOnce, Session};
 use crate::api::{Connection, Context};
+use crate::panics::Guarded;
+use crate::reactor::Reactor;
 
 /// Everything that a connection's callback is given, with the types erased.
 pub(crate) struct Scope<'a> {
@@ -69,8 +71,8 @@ impl<F: FnMut(Scope<'_>) + Send + 'static> TimerCallback for Repeated<F> {
 }
 
 struct Offloaded<J, T, F> {
-    job: Option<J>,
-    result: Option<T>,
+    job: Option<Guarded<J>>,
+    result: Option<Guarded<T>>,
     done: F,
 }
 
@@ -78,12 +80,12 @@ impl<J: FnOnce() -> T + Send, T: Send, F: FnOnce(Scope<'_>, T) + Send> Callback
     for Offloaded<J, T, F>
 {
     fn work(&mut self) {
-        self.result = self.job.take().map(|job| job());
+        self.result = self.job.take().map(|job| Guarded::new(job.into_inner()()));
     }
 
     fn finish(self: Box<Self>, scope: Scope<'_>) {
         if let Some(result) = self.result {
-            (self.done)(scope, result);
+            (self.done)(scope, result.into_inner());
         }
     }
 }
@@ -91,21 +93,53 @@ impl<J: FnOnce() -> T + Send, T: Send, F: FnOnce(Scope<'_>, T) + Send> Callback
 pub(crate) fn callback<H: 'static, S: 'static>(
     callback: impl FnOnce(&mut H, &mut Context<H, S>) + Send + 'static,
 ) -> Box<dyn Callback> {
-    Box::new(Once(|scope: Scope<'_>| scope.typed(callback)))
+    let callback = Guarded::new(callback);
+    Box::new(Once(move |scope: Scope<'_>| scope.typed(|me, cx| callback.into_inner()(me, cx))))
 }
 
 pub(crate) fn offloaded<H: 'static, S: 'static, T: Send + 'static>(
     job: impl FnOnce() -> T + Send + 'static,
     done: impl FnOnce(&mut H, &mut Context<H, S>, T) + Send + 'static,
 ) -> Box<dyn Callback> {
-    let done = |scope: Scope<'_>, result| scope.typed(|handler, cx| done(handler, cx, result));
-    Box::new(Offloaded { job: Some(job), result: None, done })
+    let done = Guarded::new(done);
+    let done = move |scope: Scope<'_>, result| {
+        scope.typed(|handler, cx| done.into_inner()(handler, cx, result))
+    };
+    Box::new(Offloaded { job: Some(Guarded::new(job)), result: None, done })
 }
 
-pub(crate) fn once(callback: impl FnOnce(Scope<'_>) + Send + 'static) -> Box<dyn TimerCallback> {
-    Box::new(Once(callback))
+pub(crate) fn when_sent<H: 'static, S: 'static>(
+    callback: impl FnOnce(&mut H, &mut Context<H, S>, io::Result<()>) + Send + 'static,
+) -> SentCallback {
+    let callback = Guarded::new(callback);
+    Box::new(move |scope, result| scope.typed(|me, cx| callback.into_inner()(me, cx, result)))
 }
 
-pub(crate) fn repeated(callback: impl FnMut(Scope<'_>) + Send + 'static) -> Box<dyn TimerCallback> {
-    Box::new(Repeated(callback))
+// A timer's closure is guarded only if it has a destructor, because one that captures nothing would
+// need an allocation for its guard alone.
+
+pub(crate) fn once<F: FnOnce(Scope<'_>) + Send + 'static>(callback: F) -> Box<dyn TimerCallback> {
+    if !mem::needs_drop::<F>() {
+        return Box::new(Once(callback));
+    }
+    let callback = Guarded::new(callback);
+    Box::new(Once(move |scope: Scope<'_>| callback.into_inner()(scope)))
+}
+
+pub(crate) fn repeated<F: FnMut(Scope<'_>) + Send + 'static>(
+    callback: F,
+) -> Box<dyn TimerCallback> {
+    if !mem::needs_drop::<F>() {
+        return Box::new(Repeated(callback));
+    }
+    let mut callback = Guarded::new(callback);
+    Box::new(Repeated(move |scope: Scope<'_>| (*callback)(scope)))
+}
+
+pub(crate) fn loop_once<F: FnOnce(&mut Reactor, &mut dyn Any) + 'static>(callback: F) -> LoopOnce {
+    if !mem::needs_drop::<F>() {
+        return Box::new(callback);
+    }
+    let callback = Guarded::new(callback);
+    Box::new(move |reactor, state| callback.into_inner()(reactor, state))
 }

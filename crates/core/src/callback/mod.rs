@@ -13,7 +13,8 @@ use bytes::Bytes;
 use spheromak_driver::Ready;
 
 pub(crate) use closures::{
-    Callback, Scope, SentCallback, TimerCallback, callback, offloaded, once, repeated,
+    Callback, Scope, SentCallback, TimerCallback, callback, loop_once, offloaded, once, repeated,
+    when_sent,
 };
 pub(crate) use session::{Exchange, Fed, Notice, Session, boxed, exchange};
 pub(crate) use tasks::{Task, Tasks, do_nothing};

@@ -10,6 +10,7 @@ use crate::api::{Connection, Context};
 use crate::codec::{Codec, Decoded, Encoder};
 use crate::error::{CloseReason, Result, Skipped};
 use crate::handler::Handler;
+use crate::panics::Guarded;
 
 /// Something other than input that a handler or its codec is told.
 pub(crate) enum Notice<'a> {
@@ -74,12 +75,14 @@ pub(crate) type Exchange =
 pub(crate) fn exchange<H: Handler<S>, N: Handler<S>, S: 'static>(
     next: impl FnOnce(H) -> (N, N::Codec) + Send + 'static,
 ) -> Exchange {
-    Box::new(|old| {
+    let next = Guarded::new(next);
+    Box::new(move |old| {
         if old.handler_type() != TypeId::of::<H>() {
             return Err(old);
         }
         let old = (old as Box<dyn Any>).downcast::<Typed<H, S>>();
-        let (handler, codec) = next(old.expect("a loop has one type of state").handler);
+        let (handler, codec) =
+            next.into_inner()(old.expect("a loop has one type of state").handler);
         Ok(Box::new(Typed { handler, codec, state: PhantomData }))
     })
 }

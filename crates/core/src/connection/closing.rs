@@ -76,9 +76,10 @@ impl ConnectionState {
 impl ConnectionMut<'_> {
     /// Closes in order, unless it is closing already.
     pub(crate) fn close(&mut self, reason: CloseReason) {
-        if !self.life.is_closing() {
-            self.close_for_fault(reason);
+        if self.life.is_closing() {
+            return self.toolbox.discard("an error", reason);
         }
+        self.close_for_fault(reason);
     }
 
     /// Like [`close`](Self::close), but if it is closing for an orderly reason, `reason` replaces that.
@@ -130,7 +131,7 @@ impl ConnectionMut<'_> {
 
     fn die(&mut self, reason: CloseReason, resets: bool) {
         if self.life.is_dead() {
-            return;
+            return self.toolbox.discard("an error", reason);
         }
         if resets {
             // Whatever it was closing for, it did not get its output.
@@ -185,11 +186,13 @@ impl ConnectionMut<'_> {
     /// The first cause stands, unless it was an orderly one and this is not.
     fn record_reason(&mut self, reason: CloseReason) {
         if self.life.has_ended() {
-            return;
+            return self.toolbox.discard("an error", reason);
         }
         let known = &mut self.extras().close_reason;
         if known.as_ref().is_none_or(|known| known.is_orderly() && !reason.is_orderly()) {
             *known = Some(reason);
+        } else {
+            self.toolbox.discard("an error", reason);
         }
     }
 
@@ -308,9 +311,10 @@ impl ConnectionMut<'_> {
     pub(crate) fn dismantle(&mut self) {
         self.discard_input();
         self.reclaim_extras();
-        let state = &mut *self.state;
-        let remains = (state.session.take(), state.extras.take(), state.output.take_queue());
-        self.toolbox.discard("a handler", remains);
+        // They are dropped one by one, because a second panic in one drop would abort the process.
+        self.toolbox.discard("a handler", self.state.session.take());
+        self.toolbox.discard("a filter", self.state.extras.take());
+        self.toolbox.discard("unsent output", self.state.output.take_queue());
         self.release_socket();
     }
 

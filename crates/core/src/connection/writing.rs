@@ -290,7 +290,7 @@ impl ConnectionMut<'_> {
     }
 }
 
-/// Leaves no half of a message behind if the encoder refuses it.
+/// Leaves no half of a message behind if the encoder refuses it or panics.
 #[inline(always)]
 pub(crate) fn encode(
     encoder: Encoder,
@@ -298,8 +298,34 @@ pub(crate) fn encode(
     payload: &[u8],
     queue: &mut Outgoing,
 ) -> Result<()> {
-    let buffer = queue.buffer();
-    let length = buffer.len();
+    let draft = Draft::new(queue.buffer());
     // The message is built here, because copying one that was just written stalls the processor.
-    encoder(Message { topic: None, kind, payload }, buffer).inspect_err(|_| buffer.truncate(length))
+    encoder(Message { topic: None, kind, payload }, draft.buffer)?;
+    draft.keep();
+    Ok(())
+}
+
+/// Takes back what was appended to a buffer, unless it is [kept](Self::keep).
+struct Draft<'a> {
+    buffer: &'a mut Vec<u8>,
+    start: usize,
+}
+
+impl<'a> Draft<'a> {
+    #[inline(always)]
+    fn new(buffer: &'a mut Vec<u8>) -> Self {
+        Self { start: buffer.len(), buffer }
+    }
+
+    #[inline(always)]
+    fn keep(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Draft<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.buffer.truncate(self.start);
+    }
 }

@@ -18,6 +18,7 @@ use crate::callback::{DialCallback, Session};
 use crate::directory::ConnId;
 use crate::endpoint::Endpoint;
 use crate::error::CloseReason;
+use crate::panics::Guarded;
 use crate::phase::Phase;
 use crate::table::Table;
 use crate::timers::Chore;
@@ -25,7 +26,7 @@ use crate::timers::Chore;
 /// A connect that is under way, from the lookup of its name to the end of its handshake.
 struct Dial {
     untried: VecDeque<Address>,
-    options: SocketOptions,
+    options: Guarded<SocketOptions>,
     /// The addresses share the time until then.
     deadline: u64,
     last_error: Option<io::Error>,
@@ -74,6 +75,7 @@ impl Dialer {
         let Target { endpoint, timeout, options, filters, preamble } = target;
         let slot = table.add_dialled(session);
         let (id, deadline) = (table.get(slot).id(), table.toolbox().deadline_in(timeout));
+        let options = Guarded::new(options);
         let dial = Dial { untried: VecDeque::new(), options, deadline, last_error: None, done };
         self.dials.insert(slot, Box::new(dial));
 

@@ -8,6 +8,7 @@ use crate::callback::Session;
 use crate::clock::nanos;
 use crate::directory::ConnId;
 use crate::lock::lock;
+use crate::panics::Guarded;
 
 /// The pauses between a client's attempts. Each is drawn from the upper half of a ceiling, so that
 /// clients that lost a server together do not all return together.
@@ -62,7 +63,7 @@ impl RedialControl {
 
 /// A reconnecting client. It is passed on from each attempt to the next, and moves with its connection.
 pub(crate) struct Redial {
-    target: Target,
+    target: Guarded<Target>,
     backoff: Backoff,
     factory: Box<dyn FnMut() -> Box<dyn Session> + Send>,
     control: Arc<RedialControl>,
@@ -78,7 +79,7 @@ impl Redial {
         factory: impl FnMut() -> Box<dyn Session> + Send + 'static,
         control: Arc<RedialControl>,
     ) -> Box<Self> {
-        let factory = Box::new(factory);
+        let (target, factory) = (Guarded::new(target), Box::new(factory));
         Box::new(Self { target, backoff, factory, control, pauses: 0, dialled_at: 0 })
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Filter;
 use super::stack::Stack;
 use crate::Result;
+use crate::panics::Guarded;
 
 type MakeFilter = Arc<dyn Fn() -> Result<Box<dyn Filter>> + Send + Sync>;
 
@@ -46,5 +47,6 @@ impl Recipe {
 }
 
 fn erase<F: Filter>(make: impl Fn() -> Result<F> + Send + Sync + 'static) -> MakeFilter {
+    let make = Guarded::new(make);
     Arc::new(move || Ok(Box::new(make()?)))
 }

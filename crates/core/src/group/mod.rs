@@ -39,6 +39,8 @@ pub(crate) struct Group {
     phase: Mutex<(Phase, Instant)>,
     /// What a drain waits for: each connection, wherever it is, and each loop that still accepts.
     undrained: AtomicUsize,
+    /// The panics that were caught on the pool. Each loop counts its own.
+    pool_panics: AtomicUsize,
 }
 
 impl Group {
@@ -64,6 +66,7 @@ impl Group {
             clients: AtomicUsize::new(0),
             phase: Mutex::new((Phase::Running, origin)),
             undrained: AtomicUsize::new(loop_count),
+            pool_panics: AtomicUsize::new(0),
         }
     }
 
@@ -111,6 +114,18 @@ impl Group {
 
     pub(crate) fn origin(&self) -> Instant {
         self.origin
+    }
+
+    pub(crate) fn add_pool_panics(&self, count: usize) {
+        if count > 0 {
+            self.pool_panics.fetch_add(count, Relaxed);
+        }
+    }
+
+    /// The panics that were caught anywhere in the server.
+    pub(crate) fn panics(&self) -> u64 {
+        let on_loops: u64 = self.ports.iter().map(|port| port.counters().panics.get()).sum();
+        on_loops + self.pool_panics.load(Relaxed) as u64
     }
 }
 

@@ -149,7 +149,7 @@ impl WorkerPool {
                     }
                 }
             }
-            Work::Loose(work) => _ = survive(|| work(&self.post)),
+            Work::Loose(work) => _ = survive(&self.post, || work(&self.post)),
         }
         None
     }
@@ -169,15 +169,19 @@ impl WorkerPool {
 }
 
 fn run_job(post: &PostOffice, Job { to, serial, mut callback }: Job) {
-    let answer = if survive(|| callback.work()) {
+    let answer = if survive(post, || callback.work()) {
         Answer::Call(callback)
     } else {
+        survive(post, move || drop(callback));
         Answer::Failed(CloseReason::Panicked)
     };
     // Dropping a result that nobody waits for runs the user's code too.
-    survive(|| post.post(to, Content::Answer(serial, answer)));
+    survive(post, || post.post(to, Content::Answer(serial, answer)));
 }
 
-fn survive(work: impl FnOnce()) -> bool {
-    panics::catch(work).map_err(|panic| log::error!("a job panicked: {panic}")).is_ok()
+/// Returns whether the work has ended without a panic.
+fn survive(post: &PostOffice, work: impl FnOnce()) -> bool {
+    let outcome = panics::contain("a job", work);
+    post.group().add_pool_panics(panics::take_contained());
+    outcome.is_some()
 }

@@ -70,7 +70,8 @@ impl<S: 'static> Running<S> {
         self.shared.group().advance(Phase::Stopping);
     }
 
-    /// Waits until the server has been stopped or has drained.
+    /// Waits until the server has been stopped or has drained. If a loop has failed, which stops
+    /// them all, this returns its error.
     pub fn join(self) -> io::Result<()> {
         let main_loop = self.main_loop.map_or(Ok(()), EventLoopThread::join);
         self.loops.into_iter().map(EventLoopThread::join).fold(main_loop, Result::and)

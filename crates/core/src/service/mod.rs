@@ -80,10 +80,7 @@ impl<'a> Visit<'a> {
             return self.reactor.toolbox_mut().discard("a timer", callback);
         }
         if let Some(Some(callback)) = self.call(|scope| callback.call(scope)) {
-            // If the callback has cancelled its timer, this runs its destructor.
-            self.reactor.guard("dropping a timer", |reactor| {
-                reactor.toolbox_mut().timers.put_back_for_connection(key, callback);
-            });
+            self.reactor.toolbox_mut().timers.put_back_for_connection(key, callback);
         }
     }
 

@@ -25,6 +25,8 @@ pub struct Stats {
     pub queued_jobs: usize,
     /// Turns that lasted long enough for a [stall warning](crate::Settings::stall_warning).
     pub stalls: u64,
+    /// Panics of your code that were caught, on the loops and on the pool.
+    pub panics: u64,
 }
 
 /// One loop's part of [`Stats`].
@@ -76,6 +78,7 @@ impl Stats {
             refused: group.ports().iter().map(|port| port.counters().refused.get()).sum(),
             queued_jobs,
             stalls: watchdog.stalls(),
+            panics: group.panics(),
         }
     }
 }

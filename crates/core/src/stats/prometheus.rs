@@ -4,11 +4,12 @@ use super::{LoopStats, Stats};
 
 type Metric<T> = (&'static str, &'static str, fn(&T) -> f64);
 
-const OF_SERVER: [Metric<Stats>; 4] = [
+const OF_SERVER: &[Metric<Stats>] = &[
     ("uptime_seconds", "Time since the server started.", |stats| stats.uptime.as_secs_f64()),
     ("refused_total", "Clients closed without an open.", |stats| stats.refused as f64),
     ("queued_jobs", "Jobs that wait for a worker.", |stats| stats.queued_jobs as f64),
     ("stalls_total", "Turns long enough for a stall warning.", |stats| stats.stalls as f64),
+    ("panics_total", "Panics that were caught.", |stats| stats.panics as f64),
 ];
 
 const OF_LOOP: [Metric<LoopStats>; 11] = [

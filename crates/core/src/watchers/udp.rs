@@ -89,9 +89,10 @@ impl<H: DatagramHandler<S>, S: 'static> Guarded<H, S> {
         run: impl FnOnce(&mut H, &mut LoopContext<S>) -> Result<()>,
     ) {
         if cx.datagram_sender(self.id).is_some()
-            && let Some(Err(error)) = cx.guard("a UDP handler", |cx| run(&mut self.handler, cx))
+            && let Some(Err(text)) = cx.guard("a UDP handler", |cx| {
+                run(&mut self.handler, cx).map_err(|error| error.to_string())
+            })
         {
-            let text = error.to_string();
             cx.log(log::Level::Warn, format_args!("a UDP handler failed: {text:?}"));
         }
     }

@@ -2,13 +2,20 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use spheromak::Server;
+use spheromak::codec::{Codec, Decoded, Message};
+use spheromak::{Backoff, Balance, Listener, Result, Server, SocketOptions, Target};
 
 use crate::rig::*;
 
 fn assert_logged(text: &str) {
     let is_report = |line: &String| line.contains("panicked") && line.contains(text);
     assert!(logged().iter().any(is_report), "{text} is not in {:?}", logged());
+}
+
+#[track_caller]
+fn until_counted(rig: &Rig, server: &Served, count: u64) {
+    rig.until("the panics are counted", || server.handle().stats().panics >= count);
+    assert_eq!(server.handle().stats().panics, count);
 }
 
 #[test]
@@ -56,18 +63,28 @@ fn a_panic_in_a_task_a_loop_timer_or_a_loose_job_harms_no_connection() {
         let server = rig.serve(echo());
         let mut client = server.open().0;
         server.handle().post(|_| panic!("in the task")).unwrap();
-        server.run(|cx| {
+        let timer = server.run(|cx| {
             cx.after(ms(1), |_| panic!("in the timer"));
-            cx.every(ms(1), |_| panic!("in the beat"));
+            let mut beats = 0;
+            let timer = cx.every(ms(1), move |_| {
+                beats += 1;
+                assert!(beats > 1, "in the beat");
+                note("a later beat");
+            });
             cx.offload(|| panic!("in the job"), |_, ()| note("a result")).unwrap();
+            timer
         });
+        rig.until_noted("a later beat");
+        assert!(server.run(move |cx| cx.cancel(timer)));
         let reports = || logged().iter().filter(|line| line.contains("panicked")).count();
         rig.until("all four have panicked", || reports() == 4);
         ["in the task", "in the timer", "in the beat", "in the job"]
             .into_iter()
             .for_each(assert_logged);
         client.echo_pattern(0..KIB);
-        assert_eq!(notes(), [""; 0]);
+        assert_eq!(count("a result"), 0);
+        until_counted(rig, &server, 4);
+        assert!(server.handle().stats().to_prometheus().contains("\nspheromak_panics_total 4\n"));
     });
 }
 
@@ -129,5 +146,162 @@ fn a_panic_in_the_destructor_of_a_timer_or_of_an_error_spares_the_loop() {
         client.expect_last("");
         assert_eq!(server.connect().ask("loop"), "beat");
         assert_logged("in a destructor");
+    });
+}
+
+impl Bomb {
+    /// Has a closure capture it.
+    fn keep(&self) {}
+}
+
+#[test]
+fn many_destructors_that_panic_at_one_close_spare_the_process() {
+    everywhere(|rig| {
+        let server = rig.serve(lines(|cx, _| {
+            for _ in 0..2 {
+                let [once, repeated, answer, next] = [Bomb, Bomb, Bomb, Bomb];
+                cx.after(PATIENCE, move |_, _| once.keep());
+                cx.every(PATIENCE, move |_, _| repeated.keep());
+                cx.ticket().complete(move |_, _| answer.keep());
+                cx.switch(move |old| {
+                    next.keep();
+                    old
+                });
+            }
+            cx.abort();
+        }));
+        let mut client = server.connect();
+        client.send("go\n");
+        assert_eq!(rig.until_closed(1), ["aborted"]);
+        until_counted(rig, &server, 8);
+        assert_eq!(server.run(|_| "alive"), "alive");
+    });
+}
+
+#[test]
+fn a_destructor_that_panics_behind_a_panicking_job_spares_the_worker() {
+    everywhere(|rig| {
+        let script = lines(|cx, line| {
+            if line == "alive" {
+                return cx.offload(|| "yes", |_, cx, answer| cx.send(answer));
+            }
+            let (own, loose) = (Bomb, Bomb);
+            cx.event_loop().offload(|| panic!("in the job"), move |_, ()| loose.keep()).unwrap();
+            cx.offload(|| std::panic::panic_any(Bomb), move |_, _, ()| own.keep());
+        });
+        let server = Server::new().loops(1).workers(1).listen(rig.address(), script.factory());
+        let server = rig.start(server);
+        server.connect().send("go\n");
+        assert_eq!(rig.until_closed(1), ["panicked"]);
+        assert_eq!(server.connect().ask("alive"), "yes");
+        until_counted(rig, &server, 4);
+    });
+}
+
+#[test]
+fn a_panic_in_the_destructor_of_a_dials_options_or_factory_spares_the_loop() {
+    everywhere(|rig| {
+        let server = rig.serve(echo().on_open(|_, cx| cx.close()));
+        let target = || {
+            let bomb = Bomb;
+            let options = SocketOptions::new().configure(move |_| {
+                bomb.keep();
+                Ok(())
+            });
+            Target::new(server.address().clone()).options(options)
+        };
+        let (once, again) = (target(), target());
+        server.run(|cx| cx.connect(once, echo().probe()));
+        until_counted(rig, &server, 1);
+        let (bomb, make) = (Bomb, echo().factory());
+        let factory = move || {
+            bomb.keep();
+            make()
+        };
+        server.run(|cx| cx.reconnect(again, Backoff::default(), factory).stop());
+        until_counted(rig, &server, 3);
+        assert_eq!(server.run(|_| "alive"), "alive");
+    });
+}
+
+#[test]
+fn a_panic_in_the_destructor_of_a_listeners_factory_or_balancer_spares_the_drain() {
+    everywhere(|rig| {
+        let (in_factory, in_balancer, make) = (Bomb, Bomb, echo().factory());
+        let factory = move || {
+            in_factory.keep();
+            make()
+        };
+        let balance = Balance::custom(move |_| {
+            in_balancer.keep();
+            0
+        });
+        let server = Server::new().loops(2).balance(balance);
+        let server = rig.start(server.listen(Listener::new(rig.address()), factory));
+        server.connect().echo_pattern(0..KIB);
+        server.handle().shutdown();
+        server.join();
+        assert_eq!(server.handle().stats().panics, 2);
+    });
+}
+
+/// Takes each byte for a frame, and panics in the method that the last byte has named.
+#[derive(Default)]
+struct Faulty(u8);
+
+impl Codec for Faulty {
+    type Frame<'a> = u8;
+
+    fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<u8>> {
+        self.0 = input[0];
+        assert_ne!(self.0, b'd', "in decode");
+        Ok(Decoded::Frame(self.0, 1))
+    }
+
+    fn encode(message: Message<'_>, out: &mut Vec<u8>) -> Result<()> {
+        out.extend_from_slice(message.payload);
+        assert_ne!(message.payload, b"e", "in encode");
+        Ok(())
+    }
+
+    fn is_mid_message(&self) -> bool {
+        assert_ne!(self.0, b'm', "in is_mid_message");
+        self.0 == b'p'
+    }
+
+    fn patience(&self) -> Option<std::time::Duration> {
+        panic!("in patience");
+    }
+
+    fn on_silence(&mut self, connection: &mut spheromak::Connection<'_>, _: u32) {
+        connection.watch_silence(None);
+        panic!("in on_silence");
+    }
+
+    fn farewell(&mut self, _: &spheromak::CloseReason, _: &mut Vec<u8>) {
+        assert_ne!(self.0, b'f', "in farewell");
+    }
+}
+
+#[test]
+fn a_panic_in_any_method_of_a_codec_closes_one_connection_and_sends_no_half_message() {
+    everywhere(|rig| {
+        let server = rig.serve(Script::<Faulty>::new(|_, cx, byte| match byte {
+            b'e' | b'.' => cx.send([byte]),
+            b's' => cx.watch_silence(ms(1)),
+            b'f' => cx.close(),
+            _ => {}
+        }));
+        let mut bystander = server.open().0;
+        let methods = ["decode", "encode", "is_mid_message", "patience", "on_silence", "farewell"];
+        for (method, byte) in methods.into_iter().zip(*b"dempsf") {
+            let mut client = server.connect();
+            client.send([b'.', byte]);
+            client.expect_last(".");
+            assert_logged(&format!("in {method}"));
+            bystander.send(".");
+            bystander.expect(".");
+        }
+        until_counted(rig, &server, 6);
     });
 }

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -45,6 +46,11 @@ fn a_back_end_of_another_system_is_refused_by_name() {
     );
 }
 
+thread_local! {
+    /// Makes this thread's [`Small`] panic in its next wait.
+    static IS_DOOMED: Cell<bool> = const { Cell::new(false) };
+}
+
 /// Refuses descriptors that `FD_SETSIZE` would, and leaves `modify` to the trait.
 struct Small(Poll);
 
@@ -75,6 +81,7 @@ impl Poller for Small {
         events: &mut Vec<(u64, Ready)>,
         timeout: Option<Duration>,
     ) -> io::Result<()> {
+        assert!(!IS_DOOMED.take(), "in the poller");
         self.0.wait(events, timeout)
     }
 }
@@ -90,5 +97,20 @@ fn a_poller_of_ones_own_serves_and_its_refusal_costs_one_connection() {
         let _high = server.connect();
         assert_eq!(rig.until_closed(1), ["io"]);
         low.echo_pattern(0..8 * MIB);
+    });
+}
+
+#[test]
+fn a_loop_that_dies_stops_the_server_with_its_error_and_every_handler_is_told() {
+    let backends = vec![Backend::custom(|| Ok(Small(Poll::new())))];
+    rig::Cases { backends, ..rig::Cases::kernel() }.run(|rig| {
+        let server = Server::new().loops(2).backend(rig.backend());
+        let server = server.listen(rig.address(), rig::echo().factory()).start().unwrap();
+        let mut clients = [(); 2].map(|()| rig.connect(server.address()));
+        clients.iter_mut().for_each(|client| client.echo_pattern(0..1));
+        server.loops()[1].post(|_| IS_DOOMED.set(true)).unwrap();
+        let error = server.join().unwrap_err().to_string();
+        assert_eq!(error, "loop 1 has failed: it panicked: \"in the poller\"");
+        assert_eq!(rig.until_closed(2), ["shutdown"; 2]);
     });
 }
