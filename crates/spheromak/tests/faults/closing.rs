@@ -118,11 +118,11 @@ fn a_reply_before_a_reset_arrives_although_output_is_queued() {
     on_kernel(|rig| {
         let script = lines(|_, line| note(line)).on_open(|_, cx| {
             let id = cx.id();
-            cx.event_loop().after(ms(0), move |cx| _ = cx.send_to(id, pattern(0..16 * MIB)));
+            cx.event_loop().after(ms(0), move |cx| _ = cx.send_to(id, "x".repeat(16 * MIB)));
         });
         let server = rig.serve(script);
         let mut client = server.connect();
-        client.expect_pattern(0..1);
+        client.expect("x");
         rig.assert_asleep();
         server.holding(|| {
             client.send("too large\n");
