@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use spheromak::http::{Exchange, Files, Http, Intake, Request, Response, Router, Service};
+use spheromak::http::{Exchange, Files, Http, Intake, Limits, Request, Response, Router, Service};
 use spheromak::websocket::{Config, Message, SendMessage, WebSocket};
 use spheromak::{Context, Handler, Result, Server};
 
@@ -12,6 +12,14 @@ use crate::options::Options;
 pub struct Args {
     /// Serve the files below this directory
     dir: Option<PathBuf>,
+}
+
+/// The longest body that is read where nothing uses it.
+const UNUSED_BODY_BYTES: usize = 16 * 1024;
+
+/// The limits of a service that has no use for a request's body.
+pub fn bodiless() -> Limits {
+    Limits { max_body: UNUSED_BODY_BYTES, ..Limits::default() }
 }
 
 pub fn run(args: Args, options: &Options) -> Result<()> {
@@ -32,12 +40,14 @@ fn pooled(files: &Files) -> Http {
         let (files, request) = (files.clone(), request.to_owned_request());
         Ok(Response::offload(move || files.serve(&request.as_request())))
     })
+    .limits(bodiless())
 }
 
 fn routes(has_workers: bool) -> Router {
     let config = Config::new().deflate(true);
     Router::new()
         .any("/", move |_, _| if has_workers { Ok(Response::offload(hello)) } else { hello() })
+        .max_body(UNUSED_BODY_BYTES)
         .any("/echo", |_, _| Ok(echo()))
         .get("/ws", move |request, cx| {
             Ok(if has_workers {
@@ -65,8 +75,11 @@ impl Service for Demo {
         self.0.respond(request, cx)
     }
 
-    fn on_head(&mut self, request: Request, _: &mut Exchange) -> Result<Intake> {
-        Ok(if request.path() == "/echo" { Intake::Transform(echo()) } else { Intake::Collect })
+    fn on_head(&mut self, request: Request, cx: &mut Exchange) -> Result<Intake> {
+        match request.path() {
+            "/echo" => Ok(Intake::Transform(echo())),
+            _ => self.0.on_head(request, cx),
+        }
     }
 
     fn on_body(&mut self, data: &[u8], _last: bool, cx: &mut Exchange) -> Result<()> {

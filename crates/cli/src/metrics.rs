@@ -20,6 +20,7 @@ pub fn expose<S: 'static>(server: Server<S>, address: &str) -> Result<(Server<S>
                 (_, None) => Response::plain(503),
             })
         })
+        .limits(crate::http::bodiless())
     };
     let running =
         Server::new().loops(1).max_connections(64).listen(Listener::new(address), page).start()?;

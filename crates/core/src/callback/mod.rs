@@ -16,7 +16,7 @@ pub(crate) use closures::{
     Callback, Scope, SentCallback, TimerCallback, callback, loop_once, offloaded, once, repeated,
     when_sent,
 };
-pub(crate) use session::{Exchange, Fed, Notice, Session, boxed, exchange};
+pub(crate) use session::{Exchange, Fed, Notice, Session, Unfinished, boxed, exchange};
 pub(crate) use tasks::{Task, Tasks, do_nothing};
 
 use crate::codec::Message;

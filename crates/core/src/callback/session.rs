@@ -33,8 +33,19 @@ pub(crate) struct Fed {
     pub(crate) used_bytes: usize,
     /// The codec has looked at the rest, and found it too little.
     pub(crate) wants_more: bool,
-    /// How long the message that is left unfinished may take.
-    pub(crate) patience: Option<Duration>,
+    /// The message that is left unfinished, if the codec gives it only so long.
+    pub(crate) unfinished: Option<Unfinished>,
+}
+
+/// A message that has begun, and the terms on which its codec waits for the rest.
+#[derive(Clone, Copy)]
+pub(crate) struct Unfinished {
+    pub(crate) patience: Duration,
+    pub(crate) least_rate: u32,
+    /// The input that the codec has left unconsumed.
+    pub(crate) unused_bytes: usize,
+    /// An earlier message has ended in the same input, so this one has only just begun.
+    pub(crate) follows_another: bool,
 }
 
 pub(crate) trait Session: Any + Send {
@@ -97,6 +108,7 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
     ) -> Result<Fed> {
         let mut cx = Context::new(connection, state);
         let (mut used, mut wants_more, all) = (0, false, input.len());
+        let mut follows_another = false;
         while used < all && cx.takes_frames() {
             let rest = &mut input[used..];
             let decoded =
@@ -114,17 +126,24 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
                 }
                 Decoded::End(_) => {
                     cx.end_input();
-                    return Ok(Fed { used_bytes: all, wants_more: false, patience: None });
+                    return Ok(Fed { used_bytes: all, wants_more: false, unfinished: None });
                 }
                 Decoded::Incomplete => {
                     wants_more = true;
                     break;
                 }
             };
+            follows_another = follows_another || !self.codec.is_mid_message();
         }
         let is_begun = wants_more || self.codec.is_mid_message();
         let patience = if is_begun { self.codec.patience() } else { None };
-        Ok(Fed { used_bytes: used.min(all), wants_more, patience })
+        let unfinished = patience.map(|patience| Unfinished {
+            patience,
+            least_rate: self.codec.least_rate(),
+            unused_bytes: all.saturating_sub(used),
+            follows_another,
+        });
+        Ok(Fed { used_bytes: used.min(all), wants_more, unfinished })
     }
 
     fn notify(&mut self, connection: Connection<'_>, state: &mut dyn Any, notice: Notice<'_>) {

@@ -156,4 +156,13 @@ pub trait Codec: Default + Send + 'static {
     fn patience(&self) -> Option<Duration> {
         None
     }
+
+    /// The least rate, in bytes a second, at which a begun message must arrive. Zero is none.
+    ///
+    /// With a rate, the [`patience`](Self::patience) is how far the message may fall behind it, and
+    /// what counts is the input that arrives, consumed or not. So a peer cannot keep a message open
+    /// by sending a byte now and then. Being ahead of the rate earns no time beyond the patience.
+    fn least_rate(&self) -> u32 {
+        0
+    }
 }

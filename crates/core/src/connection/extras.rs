@@ -8,6 +8,7 @@ use super::marks::Marks;
 use super::moving::Addresses;
 use super::notices::Calls;
 use super::output::{OutputPool, Parked};
+use super::pace::Pace;
 use super::replies::Replies;
 use super::timeouts::Deadline;
 use crate::buffer_pool::BufferPool;
@@ -26,6 +27,7 @@ pub(super) struct Extras {
     pub(super) preamble: Option<Box<Preamble>>,
     pub(super) marks: Option<Box<Marks>>,
     pub(super) calls: Option<Box<Calls>>,
+    pub(super) pace: Option<Box<Pace>>,
     pub(super) parked: Option<Box<Parked>>,
     /// The messages that its encoder has refused, until the handler is told.
     pub(super) skipped: Option<Box<Skipped>>,
@@ -54,6 +56,7 @@ impl Extras {
             preamble,
             marks,
             calls,
+            pace,
             parked,
             skipped,
             lag_sweeps,
@@ -70,6 +73,7 @@ impl Extras {
             && preamble.is_none()
             && marks.as_ref().is_none_or(|marks| marks.is_empty())
             && calls.is_none()
+            && pace.is_none()
             && parked.is_none()
             && skipped.is_none()
             && lag_sweeps.is_none()

@@ -7,7 +7,7 @@
 //!
 //! [`ConnectionMut`] is that state together with the loop's toolbox. Its methods are where those types
 //! meet the driver and the timers: `opening`, `receiving`, `writing`, `sending`, `answering`,
-//! `filtering`, `relaying`, `timeouts`, `moving` and `closing`.
+//! `filtering`, `relaying`, `timeouts`, `pace`, `moving` and `closing`.
 
 mod agenda;
 mod answering;
@@ -24,6 +24,7 @@ mod moving;
 mod notices;
 mod opening;
 mod output;
+mod pace;
 mod receiving;
 mod relaying;
 mod replies;
@@ -295,6 +296,7 @@ impl<'a> ConnectionMut<'a> {
             self.toolbox.driver.set_reading(self.slot, wants_input);
         }
         self.update_silence_clock();
+        self.update_message_clock();
         self.reclaim_extras();
     }
 

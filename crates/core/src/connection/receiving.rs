@@ -5,7 +5,6 @@ use std::mem;
 
 use super::input::Unconsumed;
 use super::lifecycle::InputEnd;
-use super::timeouts::Deadline;
 use super::{ConnectionMut, ConnectionState, Need};
 use crate::callback::Fed;
 use crate::error::CloseReason;
@@ -150,19 +149,8 @@ impl ConnectionMut<'_> {
     /// Follows up on what the codec has made of some input: a begun message may get a deadline.
     #[inline]
     pub(crate) fn note_fed(&mut self, fed: &Fed) {
-        if fed.patience.is_some() || self.awaits_message() || self.notices.closes_when_idle() {
+        if fed.unfinished.is_some() || self.awaits_message() || self.notices.closes_when_idle() {
             self.reborrow().time_message(fed);
-        }
-    }
-
-    fn time_message(&mut self, fed: &Fed) {
-        self.schedule_service();
-        match fed.patience {
-            Some(patience) if fed.used_bytes > 0 || !self.awaits_message() => {
-                self.set_deadline(Deadline::Message(patience), patience);
-            }
-            Some(_) => {}
-            None => self.stop_awaiting_message(),
         }
     }
 

@@ -29,7 +29,7 @@ pub(super) enum Deadline {
     Connect,
     Handshake,
     /// More of a message that has begun, within the codec's patience.
-    Message(Duration),
+    Message,
     /// A peer that sends and does not read, with the output that was left at the last look.
     Deadlock {
         left_bytes: usize,
@@ -60,13 +60,8 @@ impl Activity {
 
 impl ConnectionState {
     #[inline]
-    fn deadline(&self) -> Option<Deadline> {
+    pub(super) fn deadline(&self) -> Option<Deadline> {
         Some(self.extras.as_ref()?.deadline?.0)
-    }
-
-    #[inline]
-    pub(super) fn awaits_message(&self) -> bool {
-        matches!(self.deadline(), Some(Deadline::Message(_)))
     }
 
     pub(super) fn is_lingering(&self) -> bool {
@@ -93,12 +88,6 @@ impl ConnectionMut<'_> {
         }
     }
 
-    pub(crate) fn stop_awaiting_message(&mut self) {
-        if self.awaits_message() {
-            self.clear_deadline();
-        }
-    }
-
     pub(crate) fn deadline_passed(&mut self) {
         self.schedule_service();
         let Some((deadline, _)) = self.extras().deadline.take() else {
@@ -108,8 +97,7 @@ impl ConnectionMut<'_> {
             _ if self.life.is_dead() => {}
             Deadline::Connect if self.life.has_socket() => self.abandon_attempt(),
             Deadline::Connect | Deadline::Handshake => self.kill(CloseReason::TimedOut),
-            Deadline::Message(patience) if self.is_held() => self.set_deadline(deadline, patience),
-            Deadline::Message(_) => self.close(CloseReason::TimedOut),
+            Deadline::Message => self.look_at_message(),
             Deadline::Deadlock { left_bytes } => self.look_for_deadlock(left_bytes),
             Deadline::Linger => self.linger_expired(),
         }

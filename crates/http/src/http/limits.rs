@@ -6,6 +6,9 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Growing;
 
+/// A body of up to this size is read even if nothing has a use for it, which keeps its connection open.
+pub(super) const SMALL_BODY_BYTES: usize = 16 * 1024;
+
 /// What one HTTP connection may ask of the server.
 ///
 /// Later versions add fields, so end a literal with `..Limits::default()`:
@@ -24,8 +27,13 @@ pub struct Limits {
     pub max_body: usize,
     /// Bytes of a request's body that is streamed. More gets 413. The default is 16 GiB.
     pub max_streamed_body: u64,
-    /// How long a head may take to arrive, and how long a body may stand still. The default is 30 s.
+    /// How long a head may take to arrive, and how far a body may fall behind its least rate, for
+    /// example by standing still. Time in which the server has paused the input does not count.
+    /// The default is 30 s.
     pub request_timeout: Duration,
+    /// The least rate of a request's body, in bytes a second. With zero, a body only must not stand
+    /// still. The default is 256.
+    pub least_body_rate: u32,
     /// How long a connection may stay open between requests. The default is 75 s, so that a load
     /// balancer with the usual 60 s closes first.
     pub keep_alive_timeout: Duration,
@@ -40,6 +48,7 @@ impl Default for Limits {
             max_body: 32 << 20,
             max_streamed_body: 16 << 30,
             request_timeout: Duration::from_secs(30),
+            least_body_rate: 256,
             keep_alive_timeout: Duration::from_secs(75),
             _growing: Growing,
         }

@@ -82,6 +82,7 @@ pub struct Parser {
     searched: usize,
     max_head: usize,
     request_timeout: Duration,
+    least_body_rate: u32,
 }
 
 impl Default for Parser {
@@ -98,6 +99,7 @@ impl Parser {
             searched: 0,
             max_head: limits.max_head,
             request_timeout: limits.request_timeout,
+            least_body_rate: limits.least_body_rate,
         }
     }
 
@@ -297,5 +299,9 @@ impl Codec for Parser {
 
     fn patience(&self) -> Option<Duration> {
         Some(self.request_timeout)
+    }
+
+    fn least_rate(&self) -> u32 {
+        if self.is_mid_message() { self.least_body_rate } else { 0 }
     }
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use spheromak_core::Result;
 
-use super::{Exchange, Request, Response, Service};
+use super::limits::SMALL_BODY_BYTES;
+use super::{Exchange, Intake, Request, Response, Service};
 
 /// A function that answers a routed request. Every closure of this shape is one.
 pub trait Route<S>:
@@ -49,27 +50,42 @@ impl<'a> Deref for Routed<'a> {
 /// `None` stands for all methods.
 type Method = Option<&'static str>;
 
+/// A route, and the longest body that it takes.
+struct Endpoint<S> {
+    route: Box<dyn Route<S>>,
+    max_body: usize,
+}
+
+impl<S> Endpoint<S> {
+    fn new(route: impl Route<S>) -> Self {
+        Self { route: Box::new(route), max_body: usize::MAX }
+    }
+}
+
 /// The routes of one path pattern.
 struct Resource<S> {
     pattern: String,
-    routes: Vec<(Method, Box<dyn Route<S>>)>,
+    routes: Vec<(Method, Endpoint<S>)>,
 }
 
 impl<S> Resource<S> {
     #[inline]
-    fn route(&self, method: Option<&str>) -> Option<&dyn Route<S>> {
-        let (_, route) = self.routes.iter().find(|(known, _)| *known == method)?;
-        Some(route.as_ref())
+    fn route(&self, method: Option<&str>) -> Option<&Endpoint<S>> {
+        let (_, endpoint) = self.routes.iter().find(|(known, _)| *known == method)?;
+        Some(endpoint)
+    }
+
+    #[inline(always)]
+    fn endpoint_for(&self, request: &Request<'_>) -> Option<&Endpoint<S>> {
+        self.route(Some(request.method()))
+            .or_else(|| self.route(Some("GET")).filter(|_| request.terms.is_head))
+            .or_else(|| self.route(None))
     }
 
     #[inline(always)]
     fn respond<'a>(&self, request: Routed<'a>, cx: &mut Exchange<S>) -> Result<Response<'a>> {
-        let route = self
-            .route(Some(request.method()))
-            .or_else(|| self.route(Some("GET")).filter(|_| request.terms.is_head))
-            .or_else(|| self.route(None));
-        match route {
-            Some(route) => route(request, cx),
+        match self.endpoint_for(&request) {
+            Some(endpoint) => (endpoint.route)(request, cx),
             None => Ok(self.not_allowed()),
         }
     }
@@ -90,13 +106,28 @@ struct Table<S> {
     /// spares most requests the tree's set-up.
     literals: Vec<usize>,
     resources: Vec<Resource<S>>,
-    fallback: Option<Box<dyn Route<S>>>,
+    fallback: Option<Endpoint<S>>,
+    /// The resource that was last given a route. `None` if the fallback came later, or there is none.
+    last_resource: Option<usize>,
 }
 
 impl<S> Table<S> {
     #[inline(always)]
     fn find_literal(&self, path: &str) -> Result<usize, usize> {
         self.literals.binary_search_by(|&index| path_order(&self.resources[index].pattern, path))
+    }
+
+    /// The endpoint that will answer `request`, or else the response that it will get.
+    fn endpoint_for(&self, request: &Request<'_>) -> Result<&Endpoint<S>, Response<'static>> {
+        let index = match self.find_literal(request.path()) {
+            Ok(place) => self.literals[place],
+            Err(_) => match self.patterns.at(request.path()) {
+                Ok(found) => *found.value,
+                Err(_) => return self.fallback.as_ref().ok_or_else(|| Response::plain(404)),
+            },
+        };
+        let resource = &self.resources[index];
+        resource.endpoint_for(request).ok_or_else(|| resource.not_allowed())
     }
 
     #[inline(never)]
@@ -108,7 +139,7 @@ impl<S> Table<S> {
         match (self.patterns.at(request.path()), &self.fallback) {
             (Ok(found), _) => self.resources[*found.value]
                 .respond(Routed { request, params: Some(found.params) }, cx),
-            (Err(_), Some(fallback)) => fallback(Routed { request, params: None }, cx),
+            (Err(_), Some(fallback)) => (fallback.route)(Routed { request, params: None }, cx),
             (Err(_), None) => Ok(Response::plain(404)),
         }
     }
@@ -123,7 +154,8 @@ fn path_order(left: &str, right: &str) -> Ordering {
 /// A [`Service`] that chooses a function by path and method. Clones share the routes.
 ///
 /// Patterns are those of [`matchit`]: `/users/{id}`, `/files/{*path}`. An unknown path gets 404,
-/// and a known path with another method 405. HEAD falls back on GET.
+/// and a known path with another method 405. HEAD falls back on GET. Unless its body is small,
+/// such a request is answered at its head, and its connection closes.
 ///
 /// ```
 /// use spheromak::http::{Response, Router};
@@ -150,13 +182,15 @@ impl<S> Router<S> {
             literals: Vec::new(),
             resources: Vec::new(),
             fallback: None,
+            last_resource: None,
         }))
     }
 
-    /// Routes GET and HEAD.
+    /// Routes GET and HEAD. The route takes a body of at most 16 KiB, unless
+    /// [`max_body`](Self::max_body) follows.
     #[track_caller]
     pub fn get(self, pattern: &str, route: impl Route<S>) -> Self {
-        self.on("GET", pattern, route)
+        self.on("GET", pattern, route).max_body(SMALL_BODY_BYTES)
     }
 
     /// Routes POST.
@@ -168,19 +202,46 @@ impl<S> Router<S> {
     /// Routes `method`, such as `PUT`.
     #[track_caller]
     pub fn on(self, method: &'static str, pattern: &str, route: impl Route<S>) -> Self {
-        self.add(Some(method), pattern, Box::new(route))
+        self.add(Some(method), pattern, Endpoint::new(route))
     }
 
     /// Routes every method that has no route of its own at `pattern`.
     #[track_caller]
     pub fn any(self, pattern: &str, route: impl Route<S>) -> Self {
-        self.add(None, pattern, Box::new(route))
+        self.add(None, pattern, Endpoint::new(route))
     }
 
     /// Answers in place of the 404 when no pattern matches.
     #[track_caller]
     pub fn fallback(mut self, route: impl Route<S>) -> Self {
-        self.table().fallback = Some(Box::new(route));
+        let table = self.table();
+        (table.fallback, table.last_resource) = (Some(Endpoint::new(route)), None);
+        self
+    }
+
+    /// Sets the longest body that the route added last takes. A longer one gets 413: at the head, if
+    /// that gives the length. [`Limits::max_body`](super::Limits::max_body) still holds.
+    ///
+    /// ```
+    /// use spheromak::http::{Response, Router};
+    ///
+    /// let router: Router = Router::new()
+    ///     .post("/comments", |_, _| Ok(Response::new(201)))
+    ///     .max_body(4096)
+    ///     .post("/logout", |_, _| Ok(Response::new(204)))
+    ///     .max_body(0);
+    /// ```
+    ///
+    /// # Panics
+    /// If the router has no route yet.
+    #[track_caller]
+    pub fn max_body(mut self, bytes: usize) -> Self {
+        let table = self.table();
+        let last = match table.last_resource {
+            Some(index) => table.resources[index].routes.last_mut().map(|route| &mut route.1),
+            None => table.fallback.as_mut(),
+        };
+        last.expect("add a route before its max_body").max_body = bytes;
         self
     }
 
@@ -190,10 +251,12 @@ impl<S> Router<S> {
     }
 
     #[track_caller]
-    fn add(mut self, method: Method, pattern: &str, route: Box<dyn Route<S>>) -> Self {
+    fn add(mut self, method: Method, pattern: &str, route: Endpoint<S>) -> Self {
         let table = self.table();
-        let mut resources = table.resources.iter_mut();
-        if let Some(resource) = resources.find(|known| known.pattern == pattern) {
+        let index = table.resources.iter().position(|known| known.pattern == pattern);
+        table.last_resource = Some(index.unwrap_or(table.resources.len()));
+        if let Some(index) = index {
+            let resource = &mut table.resources[index];
             let is_new = resource.route(method).is_none();
             assert!(is_new, "{pattern} has two routes for one method");
             resource.routes.push((method, route));
@@ -239,5 +302,12 @@ impl<S: 'static> Service<S> for Router<S> {
             }
             Err(_) => table.match_pattern(request, cx),
         }
+    }
+
+    fn on_head(&mut self, request: Request<'_>, _: &mut Exchange<'_, '_, S>) -> Result<Intake> {
+        Ok(match self.0.endpoint_for(&request) {
+            Ok(endpoint) => Intake::CollectUpTo(endpoint.max_body),
+            Err(refusal) => Intake::unwanted(&request, refusal),
+        })
     }
 }

@@ -3,6 +3,7 @@
 use spheromak_core::{Connection, Handler, Result};
 
 use super::flow::{Cx, Flow, Switch};
+use super::limits::SMALL_BODY_BYTES;
 use super::response::Content;
 use super::{Request, Response};
 
@@ -61,6 +62,9 @@ pub trait Service<S = ()>: Send + 'static {
 pub enum Intake {
     /// Keep it in memory, for [`Service::respond`] to find in the request.
     Collect,
+    /// Like `Collect`, but a body of more than so many bytes gets 413: at the head, if that gives
+    /// the length. [`Limits::max_body`](super::Limits::max_body) still holds.
+    CollectUpTo(usize),
     /// Pass it to [`Service::on_body`] piece by piece, then call [`Service::respond`].
     Stream,
     /// Answer with this status and these headers while the request is still arriving. The
@@ -69,6 +73,19 @@ pub enum Intake {
     Transform(Response<'static>),
     /// Do not read it: answer with this and close.
     Refuse(Response<'static>),
+}
+
+impl Intake {
+    /// For a request that will get `answer` whatever its body is. A small body that is on its way
+    /// is read all the same, so that the connection can stay open.
+    pub(super) fn unwanted(request: &Request<'_>, answer: Response<'static>) -> Self {
+        let is_small = request.length.is_some_and(|length| length <= SMALL_BODY_BYTES as u64);
+        if is_small && !request.terms.expects_continue {
+            Self::Collect
+        } else {
+            Self::Refuse(answer)
+        }
+    }
 }
 
 /// A [`Service`] that is only a closure.

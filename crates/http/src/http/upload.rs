@@ -53,6 +53,7 @@ impl<S: 'static> Http<S> {
         let (service, mut exchange) = self.split(cx);
         let (mode, room) = match service.on_head(head, &mut exchange)? {
             Intake::Collect => (Mode::Collect, limits.max_body as u64),
+            Intake::CollectUpTo(bytes) => (Mode::Collect, bytes.min(limits.max_body) as u64),
             Intake::Stream => (Mode::Stream, limits.max_streamed_body),
             Intake::Transform(response) => {
                 (Mode::Staged(response, Vec::new()), limits.max_streamed_body)

@@ -1,6 +1,7 @@
 //! Messages out of frames.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use spheromak_core::codec::{Codec, Decoded};
 use spheromak_core::{CloseReason, Connection, Result};
@@ -10,6 +11,9 @@ use super::config::Terms;
 use super::deflate::{Inflater, WIDE_BITS};
 use super::frame::{self, BINARY, CLOSE, COMPRESSED, CONTINUATION, FIN, Header, PING, PONG, TEXT};
 use super::{Close, Config, Message, heartbeat};
+
+/// How far a message may fall behind its least rate.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The codec of a WebSocket connection after its handshake. It yields whole [`Message`]s, and
 /// answers pings and close frames by itself.
@@ -198,5 +202,13 @@ impl Codec for WebSocket {
 
     fn is_mid_message(&self) -> bool {
         self.assembly().is_some_and(|assembly| !assembly.is_complete())
+    }
+
+    fn patience(&self) -> Option<Duration> {
+        (self.terms.least_rate > 0).then_some(PATIENCE)
+    }
+
+    fn least_rate(&self) -> u32 {
+        self.terms.least_rate
     }
 }

@@ -9,6 +9,7 @@ use super::encode::Style;
 #[derive(Clone, Debug)]
 pub(super) struct Terms {
     pub(super) message_limit: usize,
+    pub(super) least_rate: u32,
     pub(super) heartbeat: Option<Duration>,
     pub(super) style: Style,
 }
@@ -16,6 +17,7 @@ pub(super) struct Terms {
 static DEFAULT_TERMS: LazyLock<Arc<Terms>> = LazyLock::new(|| {
     Arc::new(Terms {
         message_limit: 64 * 1024 * 1024,
+        least_rate: 256,
         heartbeat: Some(Duration::from_secs(30)),
         style: Style::default(),
     })
@@ -55,6 +57,14 @@ impl Config {
     /// closes the connection with code 1009. The default is 64 MiB.
     pub fn message_limit(mut self, bytes: usize) -> Self {
         Arc::make_mut(&mut self.terms).message_limit = bytes;
+        self
+    }
+
+    /// The least rate at which a message that has begun must arrive. A peer that falls a minute
+    /// behind it is closed; time in which this side has paused the input does not count. The default
+    /// is 256 bytes a second, and with zero a message may take any time.
+    pub fn least_rate(mut self, bytes_per_second: u32) -> Self {
+        Arc::make_mut(&mut self.terms).least_rate = bytes_per_second;
         self
     }
 

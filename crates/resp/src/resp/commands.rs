@@ -1,5 +1,7 @@
 //! The server's codec.
 
+use std::time::Duration;
+
 use spheromak_core::codec::{Codec, Decoded, Message};
 use spheromak_core::{CloseReason, Result};
 
@@ -8,6 +10,8 @@ use super::number::Header;
 use super::{Command, DEFAULT_LIMIT, Protocol, ProtocolError, Writer, bulk_body, malformed};
 
 const SMALLEST_WORD: usize = "$0\r\n\r\n".len();
+/// How far a command may fall behind its least rate.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Decodes what Redis clients send: arrays of bulk strings, and inline commands with Redis's
 /// quoting. Blank lines and empty arrays are skipped.
@@ -20,6 +24,7 @@ const SMALLEST_WORD: usize = "$0\r\n\r\n".len();
 #[derive(Debug)]
 pub struct Commands {
     limit: usize,
+    least_rate: u32,
     /// The bytes and the words of an unfinished array that were found well-formed.
     checked: (usize, usize),
     /// Made on first use: only people and simple tools send inline commands.
@@ -30,7 +35,15 @@ impl Commands {
     /// Arrays of at most `limit` bytes, framing included. The default is 512 MiB. An inline
     /// command may have 64 KiB.
     pub fn with_limit(limit: usize) -> Self {
-        Self { limit, checked: (0, 0), inline: None }
+        Self { limit, least_rate: 256, checked: (0, 0), inline: None }
+    }
+
+    /// Sets the least rate at which a command that has begun must arrive. A client that falls a
+    /// minute behind it is closed; time in which the server has paused the input does not count.
+    /// The default is 256 bytes a second, and with zero a command may take any time.
+    #[must_use]
+    pub fn with_least_rate(self, bytes_per_second: u32) -> Self {
+        Self { least_rate: bytes_per_second, ..self }
     }
 
     #[inline(always)]
@@ -114,6 +127,14 @@ impl Codec for Commands {
 
     fn encode(message: Message<'_>, out: &mut Vec<u8>) -> Result<()> {
         Protocol::Resp2.encoder()(message, out)
+    }
+
+    fn patience(&self) -> Option<Duration> {
+        (self.least_rate > 0).then_some(PATIENCE)
+    }
+
+    fn least_rate(&self) -> u32 {
+        self.least_rate
     }
 
     fn farewell(&mut self, reason: &CloseReason, out: &mut Vec<u8>) {

@@ -30,4 +30,6 @@ mod switching;
 mod tasks;
 mod timers;
 mod topics;
+#[cfg(all(feature = "resp", feature = "websocket"))]
+mod trickles;
 mod turn_shares;

@@ -6,6 +6,7 @@ mod memory;
 #[path = "../support/rig/mod.rs"]
 mod rig;
 
+mod bodies;
 mod client;
 mod exchanges;
 mod files;

@@ -16,7 +16,8 @@ use std::sync::Arc;
 use spheromak_core::Result;
 
 use self::conditions::{Selection, Validators};
-use super::{Exchange, Request, Response, Service, date};
+use super::limits::SMALL_BODY_BYTES;
+use super::{Exchange, Intake, Request, Response, Service, date};
 
 /// Up to here a copy costs less than a system call and a packet of the file's own.
 const MAX_COPIED: u64 = 16 * 1024;
@@ -67,8 +68,8 @@ impl Files {
         request: &Request<'_>,
         path: impl AsRef<[u8]>,
     ) -> Result<Response<'static>> {
-        if !matches!(request.method(), "GET" | "HEAD") {
-            return Ok(Response::plain(405).header("Allow", "GET, HEAD"));
+        if let Some(refusal) = wrong_method(request) {
+            return Ok(refusal);
         }
         self.find(request, path.as_ref()).or_else(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename => {
@@ -107,6 +108,20 @@ impl<S> Service<S> for Files {
         _: &mut Exchange<'_, '_, S>,
     ) -> Result<Response<'a>> {
         self.serve(&request)
+    }
+
+    fn on_head(&mut self, request: Request<'_>, _: &mut Exchange<'_, '_, S>) -> Result<Intake> {
+        Ok(match wrong_method(&request) {
+            Some(refusal) => Intake::unwanted(&request, refusal),
+            None => Intake::CollectUpTo(SMALL_BODY_BYTES),
+        })
+    }
+}
+
+fn wrong_method(request: &Request<'_>) -> Option<Response<'static>> {
+    match request.method() {
+        "GET" | "HEAD" => None,
+        _ => Some(Response::plain(405).header("Allow", "GET, HEAD")),
     }
 }
 
