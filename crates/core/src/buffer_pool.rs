@@ -40,6 +40,11 @@ pub(crate) struct BufferPool<B> {
 
 impl<B: Buffer> BufferPool<B> {
     #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline]
     pub(crate) fn take(&mut self) -> B {
         let (buffer, bytes) = self.spare.pop().unwrap_or_default();
         self.bytes -= bytes;

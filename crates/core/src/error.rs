@@ -100,6 +100,9 @@ pub enum CloseReason {
     Stalled,
     /// It stayed too far behind its topics for too long, or was owed too many replies.
     Overflow,
+    /// The server's [memory budget](crate::Limits::memory_bytes) was used up, and this connection was
+    /// among those that held the most.
+    OverBudget,
     /// A ticket was dropped unanswered, so the replies behind it could not be sent in order.
     Unanswered,
     /// The handler or one of its jobs panicked.
@@ -112,7 +115,7 @@ pub enum CloseReason {
 
 impl CloseReason {
     /// One word for each kind of reason, as used in metrics.
-    pub(crate) const LABELS: [&'static str; 13] = [
+    pub(crate) const LABELS: [&'static str; 14] = [
         "closed",
         "peer_closed",
         "truncated",
@@ -126,6 +129,7 @@ impl CloseReason {
         "panicked",
         "error",
         "io",
+        "over_budget",
     ];
 
     pub(crate) fn index(&self) -> usize {
@@ -143,6 +147,7 @@ impl CloseReason {
             Self::Panicked => 10,
             Self::Error(_) => 11,
             Self::Io(_) => 12,
+            Self::OverBudget => 13,
         }
     }
 
@@ -169,6 +174,7 @@ impl fmt::Display for CloseReason {
             Self::TimedOut => "timed out",
             Self::Stalled => "the peer stopped reading",
             Self::Overflow => "too far behind",
+            Self::OverBudget => "the server's memory budget was used up",
             Self::Unanswered => "a ticket was dropped unanswered",
             Self::Panicked => "the handler or its job panicked",
             Self::Error(error) => return error.fmt(f),

@@ -14,6 +14,7 @@
 mod accept;
 mod api;
 pub mod backplane;
+mod budget;
 mod buffer_pool;
 mod by_slot;
 mod callback;
@@ -40,6 +41,7 @@ mod panics;
 mod phase;
 pub mod proxy_protocol;
 mod reactor;
+mod relief;
 mod server;
 mod service;
 mod settings;
@@ -64,6 +66,7 @@ pub use api::{
     ConnHandle, Connection, Context, InputHold, LoopContext, LoopHandle, Reconnecting, Ticket,
     TimerId,
 };
+pub use budget::{Charge, OverBudget};
 pub use bytes::Bytes;
 pub use callback::TopicObserver;
 pub use dial::{Backoff, Target};

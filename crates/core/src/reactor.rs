@@ -23,6 +23,7 @@ use crate::links::Links;
 use crate::mail::{Content, Luggage, Mail, Mailroom, Parcel};
 use crate::panics;
 use crate::phase::Phase;
+use crate::relief::Relief;
 use crate::service::Visit;
 use crate::shared::Shared;
 use crate::table::Table;
@@ -50,6 +51,7 @@ pub struct Reactor {
     mailroom: Mailroom,
     jobs: Jobs,
     tidying: Tidying,
+    relief: Relief,
     shared: Arc<Shared>,
     turn: Turn,
 }
@@ -85,6 +87,7 @@ impl Reactor {
             mailroom: Mailroom::new(shared.post().clone(), loop_index),
             jobs: Jobs::new(shared.pool().clone(), group.settings().limits.jobs),
             tidying: Tidying::default(),
+            relief: Relief::default(),
             turn: Turn { started, ended_at: 0, active_at: 0, tasks, expects_tasks: false },
             shared,
         }
@@ -253,6 +256,7 @@ impl Reactor {
         self.settle(state);
         // A close that the driver has confirmed at once need not wait for another turn.
         self.dispatch_events(state);
+        self.follow_budget();
 
         self.toolbox().counters().panics.add(panics::take_contained());
         self.turn.ended_at = self.toolbox().clock();
@@ -330,6 +334,7 @@ impl Reactor {
             Chore::Routine(Routine::RecheckDescriptors) => {
                 self.acceptors.release(self.table.toolbox_mut(), AcceptHold::Descriptors)
             }
+            Chore::Routine(Routine::MakeRoom) => self.relief.make_room(&self.table),
             Chore::Routine(Routine::Tidy) => self.tidy(),
             Chore::LookAtLink(slot) => self.links.look(&mut self.table, slot),
             Chore::Redial(pause) => self.dialer.resume(&mut self.table, pause),
@@ -370,6 +375,17 @@ impl Reactor {
             toolbox.plan(Chore::EndDrain, toolbox.limits().drain_timeout);
             self.table.announce_shutdown();
             self.shared.group().count_drained();
+        }
+    }
+
+    /// Reports what the loop holds, and takes the measures that the budget's pressure calls for.
+    #[inline]
+    fn follow_budget(&mut self) {
+        self.table.settle_account(self.topics.held_bytes());
+        self.table.evict_condemned();
+        if self.relief.is_needed(&self.table) {
+            self.relief.act(&mut self.table, &mut self.acceptors, self.shared.tidy_hooks());
+            self.table.settle_account(self.topics.held_bytes());
         }
     }
 
@@ -647,6 +663,7 @@ impl Reactor {
             mailroom: _,
             jobs: _,
             tidying: _,
+            relief: _,
             shared: _,
             turn: _,
         } = self;
@@ -683,6 +700,7 @@ impl Reactor {
             mailroom: _,
             jobs: _,
             tidying: _,
+            relief: _,
             shared: _,
             turn: _,
         } = self;

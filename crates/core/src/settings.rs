@@ -70,6 +70,13 @@ pub(crate) fn cores() -> usize {
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// The memory budget: the most that all connections together make the server hold. Near it the
+    /// server frees its spare buffers and then stops accepting. Past it, those that hold the most
+    /// are closed with [`CloseReason::OverBudget`](crate::CloseReason::OverBudget).
+    ///
+    /// `None`, the default, means a quarter of the least of the cgroup's limit, the limit on the
+    /// address space and the machine's memory. In a simulation it means 1 GiB.
+    pub memory_bytes: Option<usize>,
     /// With more output queued than this, a connection is full, and its own writes pause its input
     /// until half of that is left. Default: 256 KiB.
     pub high_water_bytes: usize,
@@ -80,8 +87,9 @@ pub struct Limits {
     /// long without a break, and at most an eighth longer. Default: 10 s.
     pub lag_timeout: Duration,
     /// Stands in for the high-water mark in pausing input on outbound connections, and where the
-    /// codec [reads ahead](crate::codec::Codec::READS_AHEAD). A peer that then neither reads for two
-    /// seconds nor has stopped sending is closed. Default: 256 MiB.
+    /// codec [reads ahead](crate::codec::Codec::READS_AHEAD). If the peer then reads nothing for two
+    /// seconds, it may be blocked in a write, so as much input again is taken and kept for later. A
+    /// peer that sends more than that is closed. Default: 256 MiB.
     pub read_ahead_bytes: usize,
     /// With more output than this queued on a loop, no connection of it reads ahead. Default: 1 GiB.
     pub loop_read_ahead_bytes: usize,
@@ -119,6 +127,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
+            memory_bytes: None,
             high_water_bytes: 256 * KIB,
             backlog_bytes: 8 * MIB,
             lag_timeout: Duration::from_secs(10),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use spheromak_driver::{Driver, Stream};
 
+use crate::budget::Account;
 use crate::callback::Session;
 use crate::connection::{
     Agenda, ConnectionMut, ConnectionState, Ending, Hold, Need, Spares, sweep_period,
@@ -16,6 +17,10 @@ use crate::phase::Phase;
 use crate::timers::{Due, Routine};
 use crate::toolbox::Toolbox;
 use crate::turn_shares::TurnShares;
+
+/// What a connection counts for by itself: its slot here and in the driver, its entry in the
+/// directory, a small handler and a timer.
+const CONNECTION_BYTES: usize = 256;
 
 pub(crate) struct Table {
     slots: Vec<ConnectionState>,
@@ -32,10 +37,19 @@ impl Table {
     pub(crate) fn new(driver: Box<dyn Driver>, group: Arc<Group>, loop_index: u16) -> Self {
         let counters = group.port(loop_index).counters().clone();
         let (directory, limits) = (group.directory().clone(), group.settings().limits);
+        let account = Account::new(group.budget().clone());
         Self {
             slots: Vec::new(),
             free_slots: Vec::new(),
-            toolbox: Toolbox::new(driver, counters, directory, limits, loop_index, group.origin()),
+            toolbox: Toolbox::new(
+                driver,
+                account,
+                counters,
+                directory,
+                limits,
+                loop_index,
+                group.origin(),
+            ),
             spares: Spares::default(),
             agenda: Agenda::default(),
             shares: TurnShares::default(),
@@ -136,6 +150,7 @@ impl Table {
         }
         self.slots[slot as usize] = state;
         self.get_mut(slot).arrive(stream);
+        self.get_mut(slot).evict_if_condemned();
         self.welcome(slot);
         slot
     }
@@ -171,6 +186,39 @@ impl Table {
         self.get_mut(slot).uncount();
         self.free_slots.push(slot);
         mem::replace(&mut self.slots[slot as usize], ConnectionState::vacant())
+    }
+}
+
+/// Memory.
+impl Table {
+    /// Kills the connections of this loop that the budget has condemned since the last call.
+    #[inline]
+    pub(crate) fn evict_condemned(&mut self) {
+        if self.toolbox.account.has_news() {
+            self.evict_each_condemned();
+        }
+    }
+
+    #[cold]
+    fn evict_each_condemned(&mut self) {
+        self.toolbox.account.take_news();
+        for id in self.group.budget().condemned() {
+            if let Some(slot) = self.find(id) {
+                self.get_mut(slot).evict();
+            }
+        }
+    }
+
+    /// Reports to the budget all that the loop holds, with what other parts keep for its connections.
+    #[inline]
+    pub(crate) fn settle_account(&mut self, other_bytes: usize) {
+        let queued_bytes = self.toolbox.counters().queued_bytes.get();
+        let fixed_bytes = self.len() * CONNECTION_BYTES + other_bytes;
+        self.toolbox.account.settle(queued_bytes, fixed_bytes, self.spares.bytes());
+    }
+
+    pub(crate) fn free_spare_buffers(&mut self) {
+        self.spares.free_buffers();
     }
 }
 
@@ -248,6 +296,7 @@ impl Table {
     pub(crate) fn shrink(&mut self) {
         self.spares = Spares::default();
         self.toolbox.timers.shrink();
+        self.group.budget().shrink();
     }
 
     /// Visits the free slots too, which act like connections that have ended.

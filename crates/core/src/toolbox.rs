@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use spheromak_driver::Driver;
 
+use crate::budget::Account;
 use crate::clock::nanos;
 use crate::counters::Counters;
 use crate::directory::{ConnId, Directory};
@@ -18,10 +19,11 @@ use crate::timers::{Chore, Key, Routine, Timers};
 const LOG_LINES: u32 = 10;
 const LOG_WINDOW: Duration = Duration::from_secs(10);
 
-/// A loop's driver, timers, counters, limits, clock and log. It holds no connection and runs no handler.
+/// A loop's driver, timers, account, counters, limits, clock and log. It holds no connection and runs no handler.
 pub(crate) struct Toolbox {
     pub(crate) driver: Box<dyn Driver>,
     pub(crate) timers: Timers,
+    pub(crate) account: Account,
     counters: Arc<Counters>,
     directory: Arc<Directory>,
     limits: Limits,
@@ -41,6 +43,7 @@ pub(crate) struct Toolbox {
 impl Toolbox {
     pub(crate) fn new(
         driver: Box<dyn Driver>,
+        account: Account,
         counters: Arc<Counters>,
         directory: Arc<Directory>,
         limits: Limits,
@@ -52,6 +55,7 @@ impl Toolbox {
         Self {
             driver,
             timers: Timers::new(first_serial),
+            account,
             counters,
             directory,
             limits,
@@ -69,6 +73,12 @@ impl Toolbox {
     #[inline]
     pub(crate) fn counters(&self) -> &Counters {
         &self.counters
+    }
+
+    /// Notes a change in what a connection holds beyond the length of its output.
+    #[inline]
+    pub(crate) fn adjust_account(&mut self, change: isize) {
+        self.account.adjust(change, self.counters.queued_bytes.get());
     }
 
     #[inline]

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 const LAYERS: &[&str] = &[
     // Small tools and plain values.
     "buffer_pool", "by_slot", "clock", "debug", "lock", "panics", "phase", "error", "endpoint",
-    "settings", "proxy_protocol", "directory", "counters", "host", "turn_shares",
+    "settings", "proxy_protocol", "directory", "counters", "host", "turn_shares", "budget",
     // What users implement, and the form in which a loop keeps it.
     "filter", "codec", "handler", "callback",
     // Connections, and what they stand on.
     "strand", "timers", "toolbox", "group", "connection", "table",
     // The parts of a loop that work on its connections, and what the loops share.
-    "stats", "tidying", "links", "topics", "dial", "mail", "jobs", "watch", "accept", "shared",
+    "stats", "tidying", "links", "topics", "dial", "mail", "jobs", "watch", "accept",
+    "relief", "shared",
     // The loop, and what its callbacks see of it.
     "service", "reactor", "api",
     // What is built on the loop.

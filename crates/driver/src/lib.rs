@@ -9,6 +9,7 @@ mod backend;
 pub mod datagram;
 pub mod descriptor;
 mod driver;
+mod memory_limit;
 mod options;
 mod outgoing;
 pub mod poller;
@@ -25,8 +26,9 @@ mod zero_copy;
 
 pub use backend::{Backend, ParseBackendError};
 pub use driver::{Driver, Event, Lent, Sent, Wait, Watch};
+pub use memory_limit::memory_limit_bytes;
 pub use options::SocketOptions;
-pub use outgoing::{Outgoing, Piece};
+pub use outgoing::{Footprint, Outgoing, Piece};
 pub use poller::{Interest, Poller, Ready, Trigger};
 pub use socket::{Address, Stream};
 pub use socket2::Socket;

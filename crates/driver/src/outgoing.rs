@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::mem;
-use std::ops::Range;
+use std::ops::{AddAssign, Range, SubAssign};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+
+use crate::transmit::{SEND_BYTES, SEND_PIECES};
 
 /// Appending starts a new buffer past this size, so that a long queue is freed as it leaves.
 const SEAL_BYTES: usize = 128 * 1024;
@@ -21,6 +23,8 @@ pub struct Outgoing {
     /// Never starts with a mark, and holds no other empty chunk.
     chunks: VecDeque<Chunk>,
     chunk_bytes: usize,
+    /// The sum over the chunks.
+    chunk_footprint: Footprint,
     /// Follows the chunks. Most batches are only this.
     tail: Vec<u8>,
     passed: Vec<u32>,
@@ -28,9 +32,48 @@ pub struct Outgoing {
 
 enum Chunk {
     Owned(Vec<u8>, usize),
-    Shared(Bytes),
+    /// With the memory that it keeps alive, which sending a part of it does not free.
+    Shared(Bytes, Weight),
     File(Arc<File>, Range<u64>),
     Mark(u32),
+}
+
+/// The size of a shared chunk's memory, and whether that is the queue's own. It takes one word.
+#[derive(Clone, Copy)]
+struct Weight {
+    bytes: u32,
+    is_own: bool,
+}
+
+impl Weight {
+    fn new(bytes: usize, is_own: bool) -> Self {
+        Self { bytes: bytes.try_into().unwrap_or(u32::MAX), is_own }
+    }
+}
+
+/// The memory that a queue keeps alive. Ranges of files take none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// Its buffers, and the bytes from [`push_shared`](Outgoing::push_shared).
+    pub own_bytes: usize,
+    /// The bytes from [`push_counted`](Outgoing::push_counted).
+    pub shared_bytes: usize,
+}
+
+impl AddAssign for Footprint {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.own_bytes += other.own_bytes;
+        self.shared_bytes += other.shared_bytes;
+    }
+}
+
+impl SubAssign for Footprint {
+    #[inline]
+    fn sub_assign(&mut self, other: Self) {
+        self.own_bytes -= other.own_bytes;
+        self.shared_bytes -= other.shared_bytes;
+    }
 }
 
 /// A stretch of an [`Outgoing`].
@@ -45,7 +88,7 @@ impl Chunk {
     fn piece(&self) -> Option<Piece<'_>> {
         match self {
             Self::Owned(bytes, start) => Some(Piece::Bytes(&bytes[*start..])),
-            Self::Shared(bytes) => Some(Piece::Bytes(bytes)),
+            Self::Shared(bytes, _) => Some(Piece::Bytes(bytes)),
             Self::File(file, range) => Some(Piece::File(file, range.clone())),
             Self::Mark(_) => None,
         }
@@ -59,10 +102,20 @@ impl Chunk {
         }
     }
 
+    fn footprint(&self) -> Footprint {
+        let (own_bytes, shared_bytes) = match self {
+            Self::Owned(bytes, _) => (bytes.capacity(), 0),
+            Self::Shared(_, weight) if weight.is_own => (weight.bytes as usize, 0),
+            Self::Shared(_, weight) => (0, weight.bytes as usize),
+            Self::File(..) | Self::Mark(_) => (0, 0),
+        };
+        Footprint { own_bytes, shared_bytes }
+    }
+
     fn advance(&mut self, count: usize) {
         match self {
             Self::Owned(_, start) => *start += count,
-            Self::Shared(bytes) => bytes::Buf::advance(bytes, count),
+            Self::Shared(bytes, _) => bytes::Buf::advance(bytes, count),
             Self::File(_, range) => range.start += count as u64,
             Self::Mark(_) => {}
         }
@@ -86,18 +139,53 @@ impl Outgoing {
     #[inline]
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         if self.tail.len() >= SEAL_BYTES {
-            self.seal();
+            self.seal_full_tail();
         }
         &mut self.tail
+    }
+
+    fn seal_full_tail(&mut self) {
+        // In a long queue, buffers that have grown by doubling would be half empty.
+        if !self.chunks.is_empty() {
+            self.tail.shrink_to_fit();
+        }
+        self.seal();
+    }
+
+    /// The memory that it keeps alive.
+    #[inline]
+    pub fn footprint(&self) -> Footprint {
+        let buffer_bytes = self.tail.capacity() + self.chunks.capacity() * size_of::<Chunk>();
+        Footprint {
+            own_bytes: self.chunk_footprint.own_bytes + buffer_bytes,
+            ..self.chunk_footprint
+        }
+    }
+
+    /// Whether these bytes are enough to be appended by reference rather than copied.
+    #[inline]
+    pub fn keeps_by_reference(bytes: &[u8]) -> bool {
+        bytes.len() >= COPY_BYTES
     }
 
     /// Appends bytes by reference, unless they are few.
     #[inline]
     pub fn push_shared(&mut self, bytes: &Bytes) {
-        if bytes.len() < COPY_BYTES {
-            self.buffer().extend_from_slice(bytes);
+        self.push_bytes(bytes, true);
+    }
+
+    /// Like [`push_shared`](Self::push_shared), for bytes whose memory is counted elsewhere.
+    #[inline]
+    pub fn push_counted(&mut self, bytes: &Bytes) {
+        self.push_bytes(bytes, false);
+    }
+
+    #[inline]
+    fn push_bytes(&mut self, bytes: &Bytes, is_own: bool) {
+        if Self::keeps_by_reference(bytes) {
+            self.push(Chunk::Shared(bytes.clone(), Weight::new(bytes.len(), is_own)));
         } else {
-            self.push(Chunk::Shared(bytes.clone()));
+            self.buffer().extend_from_slice(bytes);
         }
     }
 
@@ -132,7 +220,14 @@ impl Outgoing {
         }
         if !other.chunks.is_empty() {
             self.seal();
-            self.chunks.append(&mut other.chunks);
+            if self.chunks.len() < other.chunks.len() / 2 {
+                // The shorter list is moved, so that putting a batch back before a long queue is quick.
+                mem::swap(&mut self.chunks, &mut other.chunks);
+                other.chunks.drain(..).rev().for_each(|chunk| self.chunks.push_front(chunk));
+            } else {
+                self.chunks.append(&mut other.chunks);
+            }
+            self.chunk_footprint += mem::take(&mut other.chunk_footprint);
             self.chunk_bytes += mem::take(&mut other.chunk_bytes);
         }
         if other.tail.len() < 16 * COPY_BYTES {
@@ -140,6 +235,21 @@ impl Outgoing {
         } else {
             self.seal();
             mem::swap(&mut self.tail, &mut other.tail);
+        }
+    }
+
+    /// Moves as much from the front as one send can take to `front`, which must be empty.
+    pub fn split_front(&mut self, front: &mut Self) {
+        debug_assert!(front.is_empty() && front.passed.is_empty());
+        self.seal();
+        mem::swap(&mut self.passed, &mut front.passed);
+        while let Some(chunk) = self.chunks.front() {
+            let is_enough = front.len() >= SEND_BYTES || front.chunks.len() >= SEND_PIECES;
+            if is_enough && !matches!(chunk, Chunk::Mark(_)) {
+                break;
+            }
+            self.chunk_bytes -= chunk.len();
+            front.push(self.pop_chunk());
         }
     }
 
@@ -154,7 +264,7 @@ impl Outgoing {
     pub fn contiguous(&self) -> Option<&[u8]> {
         match self.chunks.front() {
             None => Some(&self.tail),
-            Some(Chunk::Shared(bytes)) if bytes.len() == self.len() => Some(bytes),
+            Some(Chunk::Shared(bytes, _)) if bytes.len() == self.len() => Some(bytes),
             Some(_) => None,
         }
     }
@@ -167,10 +277,13 @@ impl Outgoing {
         }
         let front = self.chunks.front_mut().filter(|front| front.len() >= least)?;
         if let Chunk::Owned(bytes, start) = front {
-            *front = Chunk::Shared(Bytes::from(mem::take(bytes)).slice(*start..));
+            let (buffer, start) = (mem::take(bytes), *start);
+            let weight = Weight::new(buffer.capacity(), true);
+            self.chunk_footprint.own_bytes -= buffer.capacity() - weight.bytes as usize;
+            *front = Chunk::Shared(Bytes::from(buffer).slice(start..), weight);
         }
         match front {
-            Chunk::Shared(bytes) => Some(bytes.slice(..bytes.len().min(most))),
+            Chunk::Shared(bytes, _) => Some(bytes.slice(..bytes.len().min(most))),
             _ => None,
         }
     }
@@ -198,9 +311,9 @@ impl Outgoing {
                 return chunk.advance(count);
             }
             count -= chunk.len();
-            match self.chunks.pop_front() {
-                Some(Chunk::Mark(mark)) => self.passed.push(mark),
-                Some(Chunk::Owned(mut spent, _)) if self.tail.capacity() == 0 => {
+            match self.pop_chunk() {
+                Chunk::Mark(mark) => self.passed.push(mark),
+                Chunk::Owned(mut spent, _) if self.tail.capacity() == 0 => {
                     spent.clear();
                     self.tail = spent;
                 }
@@ -235,7 +348,7 @@ impl Outgoing {
             *self = Self::default();
         }
         self.chunks.clear();
-        self.chunk_bytes = 0;
+        (self.chunk_bytes, self.chunk_footprint) = (0, Footprint::default());
         self.tail.clear();
         self.passed.clear();
     }
@@ -249,7 +362,15 @@ impl Outgoing {
     fn push(&mut self, chunk: Chunk) {
         self.seal();
         self.chunk_bytes += chunk.len();
+        self.chunk_footprint += chunk.footprint();
         self.chunks.push_back(chunk);
+    }
+
+    /// The caller takes its length off the count.
+    fn pop_chunk(&mut self) -> Chunk {
+        let chunk = self.chunks.pop_front().expect("the queue has a chunk");
+        self.chunk_footprint -= chunk.footprint();
+        chunk
     }
 
     fn seal(&mut self) {
@@ -258,11 +379,12 @@ impl Outgoing {
         }
         self.chunk_bytes += self.tail.len();
         // A few bytes must not pin a large buffer for as long as the peer is slow.
-        let sealed = if self.tail.len() < self.tail.capacity() / 4 {
+        let sealed: Vec<_> = if self.tail.len() < self.tail.capacity() / 4 {
             self.tail.drain(..).collect()
         } else {
             mem::take(&mut self.tail)
         };
+        self.chunk_footprint.own_bytes += sealed.capacity();
         self.chunks.push_back(Chunk::Owned(sealed, 0));
     }
 }

@@ -13,7 +13,7 @@ use crate::{Outgoing, Piece};
 /// The most that one send offers, so that one stream cannot hold the loop for long.
 pub(crate) const SEND_BYTES: usize = 1024 * 1024;
 /// The most pieces that one send gathers.
-const SEND_PIECES: usize = 64;
+pub(crate) const SEND_PIECES: usize = 64;
 
 #[cfg(target_os = "linux")]
 const QUIET: SendFlags = SendFlags::NOSIGNAL;

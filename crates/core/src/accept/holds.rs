@@ -9,6 +9,8 @@
 pub(crate) enum AcceptHold {
     /// The process is short of descriptors.
     Descriptors,
+    /// The memory budget is nearly used up.
+    Memory,
 }
 
 /// A bit for each [`AcceptHold`].

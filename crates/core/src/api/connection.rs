@@ -11,7 +11,7 @@ use spheromak_driver::Outgoing;
 
 use super::{ConnHandle, InputHold};
 use crate::codec::{Codec, Encoder, Raw};
-use crate::connection::{ConnectionMut, ConnectionState, Hold, InputEnd, encode};
+use crate::connection::{ConnectionMut, ConnectionState, Hold, InputEnd, LARGE_BYTES, encode};
 use crate::directory::ConnId;
 use crate::error::{CloseReason, Error};
 use crate::filter::{self, Filter};
@@ -54,10 +54,13 @@ impl Connection<'_> {
     #[inline(always)]
     pub fn send_as(&mut self, kind: u8, payload: impl AsRef<[u8]>) {
         let payload = payload.as_ref();
-        if payload.len() >= DIRECT_BYTES
-            && std::ptr::fn_addr_eq(self.encoder(), Raw::encode as Encoder)
-        {
-            return self.write(payload);
+        if payload.len() >= DIRECT_BYTES {
+            if std::ptr::fn_addr_eq(self.encoder(), Raw::encode as Encoder) {
+                return self.write(payload);
+            }
+            if !self.make_room(payload) {
+                return;
+            }
         }
         if let Err(error) = self.append(|queue, encoder| encode(encoder, kind, payload, queue)) {
             self.close_with(error);
@@ -68,8 +71,13 @@ impl Connection<'_> {
     #[inline]
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
         let mut bytes = bytes.as_ref();
-        if bytes.len() >= self.direct_from_bytes {
-            bytes = self.send_directly(bytes);
+        if bytes.len() >= DIRECT_BYTES {
+            if bytes.len() >= self.direct_from_bytes {
+                bytes = self.send_directly(bytes);
+            }
+            if !self.make_room(bytes) {
+                return;
+            }
         }
         self.write_with(|out| out.extend_from_slice(bytes));
     }
@@ -90,6 +98,18 @@ impl Connection<'_> {
     #[inline(never)]
     fn end_write(&mut self) {
         self.stored_mut().end_write();
+        self.reactor.table_mut().evict_condemned();
+    }
+
+    /// Has the budget make room for a copy of `bytes`, if they are many. Returns false if there is no
+    /// use in copying them, because the connection is dead.
+    fn make_room(&mut self, bytes: &[u8]) -> bool {
+        if bytes.len() < LARGE_BYTES {
+            return true;
+        }
+        let lives = self.for_writing().make_room(bytes.len());
+        self.reactor.table_mut().evict_condemned();
+        lives
     }
 
     /// Offers `bytes` to the kernel without queueing them first. Returns what is left to queue.
@@ -107,9 +127,13 @@ impl Connection<'_> {
         self.append(|queue, _| encode(queue.buffer()))
     }
 
-    /// Queues bytes as they are, by reference if they are many.
+    /// Queues bytes as they are, by reference if they are many. In the
+    /// [memory budget](crate::Limits::memory_bytes) they count once, however many queues hold them.
     pub fn write_shared(&mut self, bytes: &Bytes) {
-        self.append(|queue, _| queue.push_shared(bytes));
+        match self.stored_mut().share(bytes) {
+            Some(shared) => self.append(|queue, _| queue.push_counted(&shared)),
+            None => self.append(|queue, _| queue.push_shared(bytes)),
+        }
     }
 
     /// Queues a range of a file, which the kernel sends without a copy unless there is a filter.

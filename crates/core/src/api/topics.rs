@@ -32,8 +32,8 @@ impl Connection<'_> {
     /// A connection that closes leaves its topics by itself. Leaving them in `on_close` does no harm.
     pub fn unsubscribe(&mut self, topic: impl AsRef<[u8]>) -> bool {
         self.send_publications();
-        let slot = self.slot();
-        self.topics_mut().0.unsubscribe(slot, topic.as_ref())
+        let (slot, (topics, table)) = (self.slot(), self.topics_mut());
+        topics.unsubscribe(table, slot, topic.as_ref())
     }
 
     /// This connection's topics, in byte order. In `on_close` they are still listed, so that the

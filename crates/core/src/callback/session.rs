@@ -29,10 +29,13 @@ pub(crate) enum Notice<'a> {
 }
 
 /// How far a session got with some input.
+#[derive(Default)]
 pub(crate) struct Fed {
     pub(crate) used_bytes: usize,
     /// The codec has looked at the rest, and found it too little.
     pub(crate) wants_more: bool,
+    /// A message is left unfinished.
+    pub(crate) is_begun: bool,
     /// The message that is left unfinished, if the codec gives it only so long.
     pub(crate) unfinished: Option<Unfinished>,
 }
@@ -111,8 +114,11 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
         let mut follows_another = false;
         while used < all && cx.takes_frames() {
             let rest = &mut input[used..];
-            let decoded =
-                if is_last { self.codec.decode_last(rest) } else { self.codec.decode(rest) };
+            let decoded = if is_last {
+                self.codec.decode_last(rest)
+            } else {
+                self.codec.decode_metered(rest, &mut cx.meter())
+            };
             used += match decoded? {
                 Decoded::Frame(frame, length) => {
                     cx.note_request(length, used + length == all);
@@ -126,7 +132,7 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
                 }
                 Decoded::End(_) => {
                     cx.end_input();
-                    return Ok(Fed { used_bytes: all, wants_more: false, unfinished: None });
+                    return Ok(Fed { used_bytes: all, ..Fed::default() });
                 }
                 Decoded::Incomplete => {
                     wants_more = true;
@@ -143,7 +149,7 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
             unused_bytes: all.saturating_sub(used),
             follows_another,
         });
-        Ok(Fed { used_bytes: used.min(all), wants_more, unfinished })
+        Ok(Fed { used_bytes: used.min(all), wants_more, is_begun, unfinished })
     }
 
     fn notify(&mut self, connection: Connection<'_>, state: &mut dyn Any, notice: Notice<'_>) {

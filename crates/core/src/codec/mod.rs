@@ -16,6 +16,7 @@ pub use length_prefixed::{
 pub use lines::Lines;
 pub use raw::Raw;
 
+pub use crate::api::Meter;
 use crate::{CloseReason, Connection, Result};
 
 /// The frame that codec `C` yields.
@@ -114,6 +115,21 @@ pub trait Codec: Default + Send + 'static {
     /// An error closes the connection, after the earlier replies and the
     /// [`farewell`](Self::farewell).
     fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<Self::Frame<'a>>>;
+
+    /// What the library calls in place of [`decode`](Self::decode), which it calls by default.
+    ///
+    /// Override it if the codec keeps memory of its own whose size the peer decides, such as a message
+    /// that it assembles or inflates, and charge `meter` before that grows. The input itself is
+    /// counted already. `decode` can then call this with [`Meter::unlimited`].
+    #[inline(always)]
+    fn decode_metered<'a>(
+        &'a mut self,
+        input: &'a mut [u8],
+        meter: &mut Meter<'_>,
+    ) -> Result<Decoded<Self::Frame<'a>>> {
+        let _ = meter;
+        self.decode(input)
+    }
 
     /// Looks at input that [`decode`](Self::decode) found incomplete when the peer has finished
     /// sending. If it is still incomplete, the connection closes with an error.

@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::lifecycle::{Failure, Pending, Step};
 use super::timeouts::Deadline;
 use super::{ConnectionMut, ConnectionState, Hold, Released};
+use crate::budget::OverBudget;
 use crate::error::CloseReason;
 use crate::phase::Phase;
 
@@ -188,6 +189,10 @@ impl ConnectionMut<'_> {
         if self.life.has_ended() {
             return self.toolbox.discard("an error", reason);
         }
+        let reason = match reason {
+            CloseReason::Error(error) if error.is::<OverBudget>() => CloseReason::OverBudget,
+            other => other,
+        };
         let known = &mut self.extras().close_reason;
         if known.as_ref().is_none_or(|known| known.is_orderly() && !reason.is_orderly()) {
             *known = Some(reason);
@@ -310,6 +315,7 @@ impl ConnectionMut<'_> {
     /// Drops the handler and all else of a connection that has ended, and asks for its socket.
     pub(crate) fn dismantle(&mut self) {
         self.discard_input();
+        self.uncount();
         self.reclaim_extras();
         // They are dropped one by one, because a second panic in one drop would abort the process.
         self.toolbox.discard("a handler", self.state.session.take());

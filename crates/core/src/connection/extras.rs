@@ -5,6 +5,7 @@ use spheromak_driver::Outgoing;
 use super::input::Unconsumed;
 use super::layers::{Filtering, Preamble};
 use super::marks::Marks;
+use super::memory::Holding;
 use super::moving::Addresses;
 use super::notices::Calls;
 use super::output::{OutputPool, Parked};
@@ -44,6 +45,9 @@ pub(super) struct Extras {
     pub(super) undelivered_bytes: usize,
     /// What the handler has asked for in place of the high-water mark, or zero.
     pub(super) read_ahead_bytes: usize,
+    /// Its output has paused its input, and yet the socket is read, because the peer does not read.
+    pub(super) reads_on: bool,
+    pub(super) holding: Holding,
 }
 
 impl Extras {
@@ -66,9 +70,12 @@ impl Extras {
             addresses,
             undelivered_bytes,
             read_ahead_bytes,
+            reads_on,
+            holding,
         } = self;
         input.is_empty()
             && replies.is_empty()
+            && !replies.is_answering()
             && filtering.is_none()
             && preamble.is_none()
             && marks.as_ref().is_none_or(|marks| marks.is_empty())
@@ -83,6 +90,8 @@ impl Extras {
             && addresses.is_none()
             && *undelivered_bytes == 0
             && *read_ahead_bytes == 0
+            && !reads_on
+            && holding.is_unused()
     }
 }
 
@@ -98,6 +107,16 @@ pub(crate) struct Spares {
 }
 
 impl Spares {
+    /// The memory of the spare buffers.
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.outputs.bytes() + self.inputs.bytes()
+    }
+
+    pub(crate) fn free_buffers(&mut self) {
+        (self.outputs, self.inputs) = Default::default();
+    }
+
     pub(super) fn take_extras(&mut self) -> Box<Extras> {
         self.extras.pop().unwrap_or_default()
     }

@@ -127,7 +127,12 @@ impl ConnectionMut<'_> {
     /// Runs the filter's code. If that fails or panics, the connection closes and this returns `None`.
     fn run_filter<T>(&mut self, run: impl FnOnce(&mut Filtering) -> Result<T>) -> Option<T> {
         let filtering = self.state.filtering_mut()?;
-        match self.toolbox.guard("a filter", || run(filtering)) {
+        let run_and_measure = || {
+            let result = run(filtering);
+            filtering.measure();
+            result
+        };
+        match self.toolbox.guard("a filter", run_and_measure) {
             Some(Ok(result)) => return Some(result),
             Some(Err(error)) => {
                 // Only what the filter says of the failure itself, such as an alert, is still sent.

@@ -53,6 +53,11 @@ impl Holds {
         self.parties & hold.bit() != 0
     }
 
+    #[inline]
+    pub(super) fn is_only(self, hold: Hold) -> bool {
+        self.parties == hold.bit() && self.tokens == 0
+    }
+
     /// Whether the input waits for the user's code, rather than for a queue to empty.
     #[inline]
     pub(super) fn is_for_user(self) -> bool {

@@ -37,7 +37,31 @@ impl Unconsumed {
         &mut self.buffer[self.start..]
     }
 
+    /// The unconsumed bytes.
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.buffer.len() - self.start
+    }
+
+    #[inline]
+    pub(super) fn capacity(&self) -> usize {
+        self.buffer.capacity()
+    }
+
+    /// By how much [pushing](Self::push) so many bytes makes the buffer grow. A large one grows in
+    /// small steps, so that a message takes little more of the budget than its length.
+    pub(super) fn growth_for(&self, count: usize) -> usize {
+        let (capacity, needed) = (self.buffer.capacity(), self.buffer.len() + count);
+        if needed <= capacity {
+            return 0;
+        }
+        let step = if capacity < BUFFER_BYTES { capacity } else { capacity / 16 };
+        step.max(needed - capacity)
+    }
+
     pub(super) fn push(&mut self, bytes: &[u8]) {
+        let capacity = self.buffer.capacity() + self.growth_for(bytes.len());
+        self.buffer.reserve_exact(capacity - self.buffer.len());
         self.buffer.extend_from_slice(bytes);
     }
 

@@ -1,8 +1,9 @@
 //! What can lie between a connection's socket and its codec: a PROXY header, and then a filter.
 
-use spheromak_driver::Outgoing;
+use spheromak_driver::{Footprint, Outgoing};
 
 use super::lifecycle::InputEnd;
+use super::memory::own;
 use crate::error::Result;
 use crate::filter::{Filter, flush, is_input_over};
 use crate::proxy_protocol::{Header, ParseError};
@@ -22,6 +23,13 @@ impl Preamble {
         match self {
             Self::Awaited(_) => None,
             Self::Read(header) => Some(header),
+        }
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        match self {
+            Self::Awaited(so_far) => so_far.capacity(),
+            Self::Read(_) => 0,
         }
     }
 
@@ -57,11 +65,13 @@ pub(super) struct Filtering {
     /// The filter has had no input since it last said what it had to.
     is_flushed: bool,
     progress: Progress,
+    /// What the filter last said that it holds.
+    held_bytes: usize,
 }
 
 impl Filtering {
     pub(super) fn new(filter: Box<dyn Filter>) -> Self {
-        Self { filter, wire: None, is_flushed: false, progress: Progress::Working }
+        Self { filter, wire: None, is_flushed: false, progress: Progress::Working, held_bytes: 0 }
     }
 
     pub(super) fn filter(&self) -> &dyn Filter {
@@ -71,6 +81,20 @@ impl Filtering {
     #[inline]
     pub(super) fn wire_bytes(&self) -> usize {
         self.wire.as_ref().map_or(0, |wire| wire.len())
+    }
+
+    #[inline]
+    pub(super) fn footprint(&self) -> Footprint {
+        let mut sum = own(self.held_bytes);
+        if let Some(wire) = &self.wire {
+            sum += wire.footprint();
+        }
+        sum
+    }
+
+    /// Asks the filter what it holds.
+    pub(super) fn measure(&mut self) {
+        self.held_bytes = self.filter.held_bytes().min(u32::MAX as usize);
     }
 
     pub(super) fn take_wire(&mut self) -> Option<Box<Outgoing>> {

@@ -19,6 +19,11 @@ impl Marks {
         self.waiting.is_empty() && self.refused.is_empty()
     }
 
+    /// An estimate, since a callback may own more than can be seen of it.
+    pub(super) fn held_bytes(&self) -> usize {
+        (self.waiting.len() + self.refused.len()) * 64
+    }
+
     pub(super) fn is_awaited(&self) -> bool {
         !self.waiting.is_empty()
     }

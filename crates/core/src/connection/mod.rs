@@ -7,7 +7,7 @@
 //!
 //! [`ConnectionMut`] is that state together with the loop's toolbox. Its methods are where those types
 //! meet the driver and the timers: `opening`, `receiving`, `writing`, `sending`, `answering`,
-//! `filtering`, `relaying`, `timeouts`, `pace`, `moving` and `closing`.
+//! `filtering`, `relaying`, `timeouts`, `pace`, `memory`, `moving` and `closing`.
 
 mod agenda;
 mod answering;
@@ -20,6 +20,7 @@ mod lagging;
 mod layers;
 mod lifecycle;
 mod marks;
+mod memory;
 mod moving;
 mod notices;
 mod opening;
@@ -38,6 +39,7 @@ pub(crate) use closing::{Ending, Outcome};
 pub(crate) use extras::Spares;
 pub(crate) use holds::Hold;
 pub(crate) use lifecycle::{InputEnd, Released};
+pub(crate) use memory::LARGE_BYTES;
 pub(crate) use receiving::{AtEof, Intake};
 pub(crate) use replies::Answer;
 pub(crate) use timeouts::sweep_period;
@@ -291,7 +293,7 @@ impl<'a> ConnectionMut<'a> {
 
     /// The last step of a full service: the driver reads or stops reading, and spare memory goes back.
     pub(crate) fn finish_service(&mut self) {
-        let is_held = self.is_held();
+        let is_held = self.is_held() && !self.reads_on();
         if let Some(wants_input) = self.state.life.update_reading(is_held) {
             self.toolbox.driver.set_reading(self.slot, wants_input);
         }
@@ -306,6 +308,7 @@ impl<'a> ConnectionMut<'a> {
     }
 
     fn reclaim_extras(&mut self) {
+        self.recount();
         self.spares.reclaim(&mut self.state.extras);
     }
 

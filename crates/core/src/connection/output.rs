@@ -4,14 +4,19 @@ use std::collections::VecDeque;
 use std::mem;
 
 use bytes::Bytes;
-use spheromak_driver::Outgoing;
+use spheromak_driver::{Footprint, Outgoing};
 
+use super::memory::own;
 use crate::buffer_pool::BufferPool;
 use crate::counters::Counters;
 
 pub(super) type OutputPool = BufferPool<Box<Outgoing>>;
 
-/// The queue goes to the driver whole, as a batch. A new queue collects what is written meanwhile.
+/// A queue that is longer than this goes to the driver a part at a time, so that the rest
+/// can be freed at once if the connection has to make room.
+const LONG_QUEUE_BYTES: usize = 4 * 1024 * 1024;
+
+/// The queue goes to the driver as one batch. A new queue collects what is written meanwhile.
 #[derive(Default)]
 pub(super) struct Output {
     /// An idle connection has none.
@@ -57,6 +62,36 @@ impl Output {
     #[inline]
     pub(super) fn take_queue(&mut self) -> Option<Box<Outgoing>> {
         self.queue.take()
+    }
+
+    /// The next batch for the driver.
+    #[inline]
+    pub(super) fn take_batch(&mut self, pool: &mut OutputPool) -> Option<Box<Outgoing>> {
+        if self.queue.as_ref()?.len() <= LONG_QUEUE_BYTES {
+            return self.queue.take();
+        }
+        self.take_front(pool)
+    }
+
+    #[cold]
+    fn take_front(&mut self, pool: &mut OutputPool) -> Option<Box<Outgoing>> {
+        let mut front = pool.take();
+        self.queue.as_mut()?.split_front(&mut front);
+        if let Some(rest) = self.queue.take_if(|rest| rest.is_empty()) {
+            pool.give_back(rest);
+        }
+        Some(front)
+    }
+
+    /// The memory of the queue, without the batch that the driver has.
+    #[inline]
+    pub(super) fn footprint(&self) -> Footprint {
+        self.queue.as_ref().map_or(Footprint::default(), |queue| queue.footprint())
+    }
+
+    #[inline]
+    pub(super) fn counted_bytes(&self) -> usize {
+        self.counted_bytes as usize
     }
 
     /// Puts what is left of a batch in front of what has been written since.
@@ -113,6 +148,10 @@ impl Parked {
         }
         self.bytes += piece.len();
         self.pieces.push_back(piece);
+    }
+
+    pub(super) fn footprint(&self) -> Footprint {
+        own(self.bytes + self.pieces.capacity() * size_of::<Bytes>())
     }
 
     pub(super) fn into_pieces(self) -> impl Iterator<Item = Bytes> {

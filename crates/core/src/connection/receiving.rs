@@ -5,9 +5,11 @@ use std::mem;
 
 use super::input::Unconsumed;
 use super::lifecycle::InputEnd;
+use super::memory::LARGE_BYTES;
 use super::{ConnectionMut, ConnectionState, Need};
 use crate::callback::Fed;
 use crate::error::CloseReason;
+use crate::settings::Limits;
 
 /// What is to become of plain input that has just arrived.
 pub(crate) enum Intake {
@@ -106,11 +108,18 @@ impl ConnectionMut<'_> {
         if !self.has_buffered_input() {
             self.extras().input = Unconsumed::in_buffer(self.spares.inputs.take());
         }
-        let limit = self.toolbox.limits().input_bytes;
+        let growth = self.extras().input.growth_for(bytes.len());
+        if growth >= LARGE_BYTES && !self.make_room(growth) {
+            return;
+        }
+        let Limits { input_bytes: limit, read_ahead_bytes, .. } = *self.toolbox.limits();
         let input = &mut self.extras().input;
         input.push(bytes);
         input.set_too_little(is_too_little);
-        if input.bytes().len() > limit {
+        let kept_bytes = input.len();
+        if self.reads_on() && kept_bytes > read_ahead_bytes.min(limit) {
+            self.kill(CloseReason::Overflow);
+        } else if kept_bytes > limit {
             let error = format!("a message is longer than {limit} bytes");
             self.close(CloseReason::Error(error.into()));
         }
@@ -119,7 +128,9 @@ impl ConnectionMut<'_> {
     /// Takes the buffered input out, to be read while the connection is in use.
     /// [Return](Self::return_input) it afterwards.
     pub(crate) fn lend_input(&mut self) -> Unconsumed {
-        mem::take(&mut self.extras().input)
+        let extras = self.extras();
+        extras.holding.set_lent_bytes(extras.input.capacity());
+        mem::take(&mut extras.input)
     }
 
     /// Takes the buffered input back, without the `used_bytes` at its start.
@@ -129,6 +140,7 @@ impl ConnectionMut<'_> {
         used_bytes: usize,
         is_too_little: bool,
     ) {
+        self.extras().holding.set_lent_bytes(0);
         input.consume(used_bytes);
         if input.is_empty() || self.life.is_closing() {
             self.spares.inputs.give_back(input.into_buffer());
@@ -141,7 +153,7 @@ impl ConnectionMut<'_> {
 
     pub(super) fn discard_input(&mut self) {
         if self.has_buffered_input() {
-            let input = self.lend_input();
+            let input = mem::take(&mut self.extras().input);
             self.spares.inputs.give_back(input.into_buffer());
         }
     }
@@ -149,6 +161,9 @@ impl ConnectionMut<'_> {
     /// Follows up on what the codec has made of some input: a begun message may get a deadline.
     #[inline]
     pub(crate) fn note_fed(&mut self, fed: &Fed) {
+        if let Some(extras) = &mut self.state.extras {
+            extras.holding.set_mid_message(fed.is_begun);
+        }
         if fed.unfinished.is_some() || self.awaits_message() || self.notices.closes_when_idle() {
             self.reborrow().time_message(fed);
         }

@@ -8,8 +8,9 @@ use std::mem;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use spheromak_driver::Outgoing;
+use spheromak_driver::{Footprint, Outgoing};
 
+use super::memory::own;
 use crate::callback::{Callback, Exchange};
 use crate::error::CloseReason;
 use crate::strand::Strand;
@@ -32,6 +33,24 @@ pub(super) struct Place {
     behind: Option<Box<Outgoing>>,
     /// Its share of the waiting bytes.
     counted_bytes: usize,
+    /// Its share of the footprint.
+    counted_footprint: Footprint,
+}
+
+impl Place {
+    /// The memory of its answer, as far as that can be seen, and of what waits behind it.
+    fn footprint(&self) -> Footprint {
+        let mut sum = own(match &self.answer {
+            Some(Answer::Message(_, payload)) => payload.len(),
+            Some(Answer::Call(callback)) => size_of_val(&**callback),
+            _ => 0,
+        });
+        if let Some(behind) = &self.behind {
+            sum += behind.footprint();
+            sum += own(size_of::<Outgoing>());
+        }
+        sum
+    }
 }
 
 #[derive(Default)]
@@ -44,6 +63,8 @@ pub(super) struct Replies {
     waiting_bytes: usize,
     /// The sum over all the places.
     request_bytes: usize,
+    /// The sum over all the places.
+    footprint: Footprint,
     strand: Option<Arc<Strand>>,
 }
 
@@ -70,6 +91,14 @@ impl Replies {
         self.request_bytes
     }
 
+    /// The memory of the places, their requests, their answers and what waits behind them.
+    #[inline]
+    pub(super) fn footprint(&self) -> Footprint {
+        let mut sum = self.footprint;
+        sum += own(self.request_bytes + self.places.len() * size_of::<Place>());
+        sum
+    }
+
     /// Whether a switch of handlers waits in some place.
     pub(super) fn has_switch(&self) -> bool {
         self.places.iter().any(|place| matches!(place.answer, Some(Answer::Switch(_))))
@@ -94,12 +123,22 @@ impl Replies {
         let place = &mut self.places[index];
         let now = place.behind.as_ref().map_or(0, |behind| behind.len());
         self.waiting_bytes = self.waiting_bytes + now - mem::replace(&mut place.counted_bytes, now);
+        let footprint = place.footprint();
+        self.footprint += footprint;
+        self.footprint -= mem::replace(&mut place.counted_footprint, footprint);
     }
 
     pub(super) fn reserve(&mut self, serial: u32, request_bytes: usize, answer: Option<Answer>) {
         self.places.insert(
             self.cursor(),
-            Place { serial, request_bytes, answer, behind: None, counted_bytes: 0 },
+            Place {
+                serial,
+                request_bytes,
+                answer,
+                behind: None,
+                counted_bytes: 0,
+                counted_footprint: own(0),
+            },
         );
         self.request_bytes += request_bytes;
         if let Some(index) = &mut self.answering {
@@ -118,6 +157,7 @@ impl Replies {
             return Err(answer);
         };
         self.places[index].answer = Some(answer);
+        self.recount(index);
         Ok(())
     }
 
@@ -135,6 +175,7 @@ impl Replies {
         let place = self.places.remove(self.answering?)?;
         self.request_bytes -= place.request_bytes;
         self.waiting_bytes -= place.counted_bytes;
+        self.footprint -= place.counted_footprint;
         place.behind
     }
 
@@ -147,16 +188,18 @@ impl Replies {
         let index = self.cursor();
         let later = self.places.split_off(self.places.len().min(index + 1));
         if let Some(place) = self.places.get_mut(index) {
-            (place.behind, place.counted_bytes) = (None, 0);
+            (place.behind, place.counted_bytes, place.counted_footprint) = (None, 0, own(0));
         }
         let places = self.places.iter();
         self.request_bytes = places.clone().map(|place| place.request_bytes).sum();
+        self.footprint = own(0);
+        places.clone().for_each(|place| self.footprint += place.counted_footprint);
         self.waiting_bytes = places.map(|place| place.counted_bytes).sum();
         later
     }
 
     pub(super) fn take_all(&mut self) -> VecDeque<Place> {
-        (self.waiting_bytes, self.request_bytes) = (0, 0);
+        (self.waiting_bytes, self.request_bytes, self.footprint) = (0, 0, own(0));
         mem::take(&mut self.places)
     }
 

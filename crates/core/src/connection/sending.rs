@@ -23,7 +23,7 @@ impl ConnectionMut<'_> {
             let batch = if self.is_filtered() {
                 self.reborrow().filter_output()
             } else {
-                self.state.output.take_queue()
+                self.state.output.take_batch(&mut self.spares.outputs)
             };
             match batch {
                 Some(batch) if batch.is_empty() => self.reborrow().take_back(batch),
@@ -38,9 +38,13 @@ impl ConnectionMut<'_> {
     fn send(&mut self, batch: Box<Outgoing>) {
         self.state.output.begin_flight(&batch);
         self.toolbox.counters().writes.add(1);
+        let footprint = batch.footprint();
         match self.toolbox.driver.send(self.slot, batch) {
             Some(sent) => self.sent(sent),
-            None => self.plan_stall_sweep(),
+            None => {
+                self.note_in_flight(footprint);
+                self.plan_stall_sweep();
+            }
         }
     }
 
@@ -123,18 +127,6 @@ impl ConnectionMut<'_> {
         if self.toolbox.timers.stamps_writes(self.slot) {
             self.toolbox.timers.stamp_write(self.slot, self.toolbox.clock());
         }
-    }
-
-    /// Brings the loop's count of queued bytes up to date.
-    #[inline]
-    fn recount(&mut self) {
-        let queued_bytes = self.queued_bytes();
-        self.state.output.count_as(queued_bytes, self.toolbox.counters());
-    }
-
-    /// Takes it out of the loop's count of queued bytes, because it leaves the table.
-    pub(crate) fn uncount(&mut self) {
-        self.state.output.count_as(0, self.toolbox.counters());
     }
 
     /// The next `when_sent` callback whose output has been sent.

@@ -11,7 +11,7 @@ use super::{ConnectionMut, ConnectionState, Hold};
 use crate::error::CloseReason;
 use crate::timers::Routine;
 
-/// How long a peer at the read-ahead limit may go without reading.
+/// How long a peer at the read-ahead limit may go without reading before its input is taken anyway.
 pub(super) const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// So many sweeps make one timeout.
@@ -64,6 +64,13 @@ impl ConnectionState {
         Some(self.extras.as_ref()?.deadline?.0)
     }
 
+    /// Whether its socket is read although its output has paused its input.
+    #[inline]
+    pub(super) fn reads_on(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.reads_on)
+            && self.holds.is_only(Hold::Output)
+    }
+
     pub(super) fn is_lingering(&self) -> bool {
         self.deadline() == Some(Deadline::Linger)
     }
@@ -103,16 +110,16 @@ impl ConnectionMut<'_> {
         }
     }
 
+    /// A peer that reads nothing may be blocked in writing the rest of its pipeline. So its input is
+    /// taken and kept until it reads again. The memory budget and the stall timeout bound that.
     fn look_for_deadlock(&mut self, left_before: usize) {
         if !self.is_held_by(Hold::Output) {
+            self.extras().reads_on = false;
             return;
         }
         let left_bytes = self.undelivered_bytes();
-        if left_bytes != left_before {
-            self.set_deadline(Deadline::Deadlock { left_bytes }, DEADLOCK_TIMEOUT);
-        } else if self.has_undecoded_input() && self.output.is_in_flight() {
-            self.kill(CloseReason::Overflow);
-        }
+        self.extras().reads_on = left_bytes == left_before && self.output.is_in_flight();
+        self.set_deadline(Deadline::Deadlock { left_bytes }, DEADLOCK_TIMEOUT);
     }
 
     /// The output that has not reached the peer, that in the kernel included.

@@ -8,7 +8,8 @@ use bytes::Bytes;
 use spheromak_driver::Outgoing;
 
 use super::timeouts::{DEADLOCK_TIMEOUT, Deadline};
-use super::{ConnectionMut, ConnectionState, Hold, Need, Role};
+use super::{ConnectionMut, ConnectionState, Hold, LARGE_BYTES, Need, Role};
+use crate::budget::{Pressure, SharedBytes};
 use crate::callback::SentCallback;
 use crate::codec::{Encoder, Message};
 use crate::error::{CloseReason, Result, SendError};
@@ -118,6 +119,7 @@ impl<'a> ConnectionMut<'a> {
             Destination::BehindReply(index) => self.extras().replies.recount(index),
             Destination::Nowhere => self.spares.void.reset(0),
         }
+        self.recount_if_large();
     }
 
     /// The buffer for the codec's last words, which go out although the connection is closing.
@@ -147,11 +149,23 @@ impl ConnectionMut<'_> {
     /// Queues bytes that are framed already.
     #[inline]
     pub(crate) fn deliver_bytes(&mut self, bytes: &Bytes) {
-        self.deliver(|queue| queue.push_shared(bytes));
+        match self.share(bytes) {
+            Some(shared) => self.deliver_shared(&shared),
+            None => self.deliver(|queue| queue.push_shared(bytes)),
+        }
+    }
+
+    /// Like [`deliver_bytes`](Self::deliver_bytes), for bytes that the budget counts already.
+    #[inline]
+    pub(crate) fn deliver_shared(&mut self, bytes: &SharedBytes) {
+        self.deliver(|queue| queue.push_counted(bytes));
     }
 
     /// Frames and queues a message. If the encoder refuses it, it is skipped.
     pub(crate) fn deliver_message(&mut self, kind: u8, payload: &[u8]) {
+        if payload.len() >= LARGE_BYTES && !self.make_room(payload.len()) {
+            return;
+        }
         let (encoder, mut outcome) = (self.encoder, Ok(Ok(())));
         self.deliver(|queue| outcome = panics::catch(|| encode(encoder, kind, payload, queue)));
         match outcome {
@@ -257,6 +271,9 @@ impl ConnectionMut<'_> {
         let queued_on_loop = self.toolbox.counters().queued_bytes.get();
         let read_ahead_bytes = match &self.extras {
             _ if queued_on_loop >= limits.loop_read_ahead_bytes as u64 => 0,
+            _ if self.is_accepted() && self.toolbox.account.budget().pressure() > Pressure::Low => {
+                0
+            }
             Some(extras) if extras.read_ahead_bytes > 0 => extras.read_ahead_bytes,
             _ if self.role == Role::Server => 0,
             _ => limits.read_ahead_bytes,
@@ -273,6 +290,9 @@ impl ConnectionMut<'_> {
         let queued_bytes = self.queued_bytes();
         if queued_bytes <= self.pause_mark() / 2 {
             self.state.holds.remove(Hold::Output);
+            if let Some(extras) = &mut self.state.extras {
+                extras.reads_on = false;
+            }
         }
         let is_drained = queued_bytes <= self.toolbox.limits().high_water_bytes / 2;
         match self.directory_entry() {

@@ -39,4 +39,10 @@ pub trait Filter: Any + Send {
     /// Whether the peer's end-of-stream marker has come. An EOF without one is
     /// [`Truncated`](crate::CloseReason::Truncated).
     fn has_ended(&self) -> bool;
+
+    /// The memory that it holds now, its state and its buffers. The library asks after each of the
+    /// other calls, and counts it against the [memory budget](crate::Limits::memory_bytes).
+    fn held_bytes(&self) -> usize {
+        size_of_val(self)
+    }
 }

@@ -80,6 +80,10 @@ impl Filter for Stack {
     fn has_ended(&self) -> bool {
         self.outer.has_ended() && self.inner.has_ended()
     }
+
+    fn held_bytes(&self) -> usize {
+        self.outer.held_bytes() + self.inner.held_bytes()
+    }
 }
 
 /// Like [`Filter::flush`]. It fails if one layer of a stack cannot carry what another has to say.

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use port::Port;
 
+use crate::budget::Budget;
 use crate::directory::Directory;
 use crate::host::Host;
 use crate::lock::lock;
@@ -24,11 +25,15 @@ use crate::phase::Phase;
 use crate::settings::Settings;
 use key_hasher::KeyHasher;
 
+/// A simulation must not depend on the machine that it runs on.
+const SIMULATED_BUDGET_BYTES: usize = 1 << 30;
+
 pub(crate) struct Group {
     /// One for each serving loop, then one for the loop that only accepts, if there is one.
-    ports: Box<[Port]>,
+    ports: Arc<[Port]>,
     serving_count: usize,
     directory: Arc<Directory>,
+    budget: Arc<Budget>,
     settings: Settings,
     host: Host,
     /// The time at which every loop's clock reads zero.
@@ -56,8 +61,18 @@ impl Group {
             None => (Instant::now(), GROUPS.fetch_add(1, Relaxed).reverse_bits()),
         };
         let loop_count = serving_count + usize::from(has_acceptor);
+        let ports: Arc<[Port]> = (0..loop_count).map(|_| Port::new()).collect();
+        let budget_bytes = settings.limits.memory_bytes.unwrap_or_else(|| match host {
+            Some(_) => SIMULATED_BUDGET_BYTES,
+            None => spheromak_driver::memory_limit_bytes() / 4,
+        });
+        // A task that waits in a port can hold a charge, and so the budget.
+        let to_wake = Arc::downgrade(&ports);
+        let wake_loops =
+            move || to_wake.upgrade().iter().flat_map(|it| it.iter()).for_each(Port::ring);
         Self {
-            ports: (0..loop_count).map(|_| Port::new()).collect(),
+            ports,
+            budget: Arc::new(Budget::new(budget_bytes, wake_loops)),
             serving_count,
             directory: Arc::new(Directory::new(first_generation)),
             settings,
@@ -101,6 +116,11 @@ impl Group {
     #[inline]
     pub(crate) fn directory(&self) -> &Arc<Directory> {
         &self.directory
+    }
+
+    #[inline]
+    pub(crate) fn budget(&self) -> &Arc<Budget> {
+        &self.budget
     }
 
     #[inline]

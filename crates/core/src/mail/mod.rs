@@ -16,6 +16,7 @@ use spheromak_driver::Address;
 pub(crate) use parcel::{Luggage, Parcel};
 pub(crate) use post_office::PostOffice;
 
+use crate::budget::Budget;
 use crate::callback::Callback;
 use crate::connection::Answer;
 use crate::directory::ConnId;
@@ -24,6 +25,8 @@ use crate::topics::Publications;
 
 /// What a letter counts for, beside its payload.
 const LETTER_BYTES: usize = 64;
+/// From this size on, a payload counts once in the memory budget however many letters hold it.
+const SHARED_BYTES: usize = 4096;
 /// A list of mail keeps room for so many, however long it has been.
 const KEPT_MAIL: usize = 4096;
 
@@ -64,6 +67,27 @@ impl Content {
             Self::Answer(..) | Self::Resolved(_) | Self::AskDrain | Self::ReleaseInput => 0,
         }
     }
+
+    /// Counts it in the memory budget for its time in the mail. A large payload may be on its way to
+    /// many, so it is made to count once, and for as long as any of them has it.
+    fn charge(&mut self, budget: &Arc<Budget>) {
+        if let Self::Message(_, payload) | Self::Raw(payload) = self
+            && payload.len() >= SHARED_BYTES
+        {
+            *payload = Bytes::clone(&budget.share(payload));
+        }
+        budget.add(self.charged_bytes());
+    }
+
+    /// What [`charge`](Self::charge) has counted that must be taken off again.
+    fn charged_bytes(&self) -> usize {
+        match self {
+            Self::Message(_, payload) | Self::Raw(payload) if payload.len() >= SHARED_BYTES => {
+                LETTER_BYTES
+            }
+            _ => self.weight() as usize,
+        }
+    }
 }
 
 /// One loop's end of the mail.
@@ -93,8 +117,8 @@ impl Mailroom {
     }
 
     /// Puts a letter in the outbox, unless its receiver is gone or too far behind.
-    pub(crate) fn add_letter(&mut self, to: ConnId, content: Content) -> Result<(), SendError> {
-        self.post.admit(to, &content)?;
+    pub(crate) fn add_letter(&mut self, to: ConnId, mut content: Content) -> Result<(), SendError> {
+        self.post.admit(to, &mut content)?;
         self.outbox.push(Mail::Letter(to, content));
         Ok(())
     }

@@ -4,12 +4,16 @@ use std::mem;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use super::{Content, Mail, Parcel};
+use crate::budget::Pressure;
 use crate::codec::Message;
 use crate::directory::ConnId;
 use crate::error::SendError;
 use crate::group::Group;
 use crate::lock::lock;
 use crate::topics::{Publications, Reach, UNREAD_BYTES};
+
+/// How much mail a connection may have on its way while the memory budget is under pressure.
+const SHORT_MAIL_BYTES: usize = 4096;
 
 /// A loop's mail. It is `None` once the loop has stopped.
 #[repr(align(128))]
@@ -41,8 +45,8 @@ impl PostOffice {
     }
 
     /// Sends a letter at once, unless its receiver is gone or too far behind.
-    pub(crate) fn send(&self, to: ConnId, content: Content) -> Result<(), SendError> {
-        self.admit(to, &content).map(|()| self.post(to, content))
+    pub(crate) fn send(&self, to: ConnId, mut content: Content) -> Result<(), SendError> {
+        self.admit(to, &mut content).map(|()| self.post(to, content))
     }
 
     /// Sends a letter that has been admitted, or that weighs nothing.
@@ -65,7 +69,7 @@ impl PostOffice {
     }
 
     /// Counts a letter against its receiver's limit, or refuses it.
-    pub(super) fn admit(&self, to: ConnId, content: &Content) -> Result<(), SendError> {
+    pub(super) fn admit(&self, to: ConnId, content: &mut Content) -> Result<(), SendError> {
         let entry = self.group.directory().get(to).ok_or(SendError::Gone)?;
         let mut queued_bytes = entry.in_transit_bytes();
         if matches!(content, Content::Message(..) | Content::Raw(_)) {
@@ -74,7 +78,12 @@ impl PostOffice {
             }
             queued_bytes += entry.backlog_bytes();
         }
-        let is_behind = queued_bytes >= self.group.settings().limits.backlog_bytes.min(1 << 30);
+        // Closing connections would not free the mail of a loop that is blocked, so little may wait
+        // for each receiver while memory is short.
+        let is_short = self.group.budget().pressure() > Pressure::Low
+            && entry.in_transit_bytes() >= SHORT_MAIL_BYTES;
+        let is_behind =
+            is_short || queued_bytes >= self.group.settings().limits.backlog_bytes.min(1 << 30);
         if is_behind && !matches!(content, Content::Close | Content::Abort) {
             if entry.ask_for_drain() {
                 self.post(to, Content::AskDrain);
@@ -82,6 +91,7 @@ impl PostOffice {
             return Err(SendError::Full);
         }
         entry.add_in_transit(content.weight());
+        content.charge(self.group.budget());
         Ok(())
     }
 
@@ -91,6 +101,7 @@ impl PostOffice {
             && let Some(entry) = self.group.directory().get_even_closed(to)
         {
             entry.remove_in_transit(content.weight());
+            self.group.budget().remove(content.charged_bytes());
         }
     }
 

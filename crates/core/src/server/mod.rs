@@ -167,15 +167,22 @@ impl<S: 'static> Server<S> {
         self
     }
 
-    /// Sets the limits. An earlier [`idle_timeout`](Self::idle_timeout) or
-    /// [`max_connections`](Self::max_connections) stands, unless `limits` has its own.
+    /// Sets the limits. An earlier [`idle_timeout`](Self::idle_timeout),
+    /// [`max_connections`](Self::max_connections) or [`memory_budget`](Self::memory_budget) stands, unless `limits` has its own.
     pub fn limits(mut self, limits: Limits) -> Self {
         let earlier = self.settings.limits;
         self.settings.limits = Limits {
             idle_timeout: limits.idle_timeout.or(earlier.idle_timeout),
             connections: limits.connections.or(earlier.connections),
+            memory_bytes: limits.memory_bytes.or(earlier.memory_bytes),
             ..limits
         };
+        self
+    }
+
+    /// See [`Limits::memory_bytes`].
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.settings.limits.memory_bytes = Some(bytes);
         self
     }
 

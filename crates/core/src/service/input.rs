@@ -17,6 +17,7 @@ impl Visit<'_> {
             self.take_plain(input);
         }
         self.service();
+        self.reactor.table_mut().evict_condemned();
     }
 
     fn receive_through_layers(&mut self, mut input: &mut [u8]) {

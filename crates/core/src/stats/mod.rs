@@ -27,6 +27,12 @@ pub struct Stats {
     pub stalls: u64,
     /// Panics of your code that were caught, on the loops and on the pool.
     pub panics: u64,
+    /// The [memory budget](crate::Limits::memory_bytes).
+    pub memory_budget_bytes: usize,
+    /// What counts against it now.
+    pub memory_held_bytes: usize,
+    /// The loops' spare buffers, which are freed when the budget needs the room.
+    pub memory_spare_bytes: usize,
 }
 
 /// One loop's part of [`Stats`].
@@ -79,6 +85,9 @@ impl Stats {
             queued_jobs,
             stalls: watchdog.stalls(),
             panics: group.panics(),
+            memory_budget_bytes: group.budget().limit_bytes(),
+            memory_held_bytes: group.budget().held_bytes(),
+            memory_spare_bytes: group.budget().spare_bytes(),
         }
     }
 }

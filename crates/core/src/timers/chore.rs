@@ -25,6 +25,8 @@ pub(crate) enum Routine {
     RecheckPublishers,
     /// See whether there are descriptors for new clients again.
     RecheckDescriptors,
+    /// See whether memory still keeps the server from accepting, and who is to blame.
+    MakeRoom,
     /// This one stays last.
     Tidy,
 }

@@ -6,18 +6,28 @@ use rustls::pki_types::CertificateDer;
 
 use crate::{Connection, Filter, Result};
 
+/// What rustls keeps on the heap once a handshake is done: keys, and a buffer that it never shrinks
+/// below 4 KiB. It cannot be asked, so this was measured.
+const STATE_BYTES: usize = 6 * 1024;
+/// The same during a handshake, with its transcript and key shares.
+const HANDSHAKE_BYTES: usize = 12 * 1024;
+/// A record is at most this long, and rustls's buffer grows to hold one.
+const RECORD_BYTES: usize = 18 * 1024;
+
 /// A connection's TLS state, from [`Connection::tls`].
 #[derive(Debug)]
 pub struct Session {
     rustls: rustls::Connection,
     has_ended: bool,
+    /// The input that rustls has taken since it last yielded any plain bytes, and so may be keeping.
+    pending_bytes: usize,
 }
 
 impl Session {
     pub(super) fn new(mut rustls: rustls::Connection) -> Self {
         // The connection bounds its own output, and each record is taken out at once.
         rustls.set_buffer_limit(None);
-        Self { rustls, has_ended: false }
+        Self { rustls, has_ended: false, pending_bytes: 0 }
     }
 
     /// The name that the client asked for (SNI), in lower case. `None` on the client's side.
@@ -48,8 +58,10 @@ impl Filter for Session {
     fn receive(&mut self, wire: &mut [u8], plain: &mut Vec<u8>) -> Result<()> {
         let mut wire = &*wire;
         while !wire.is_empty() && !self.has_ended {
-            self.rustls.read_tls(&mut wire)?;
+            let taken_bytes = self.rustls.read_tls(&mut wire)?;
             let state = self.rustls.process_new_packets()?;
+            let has_yielded = state.plaintext_bytes_to_read() > 0;
+            self.pending_bytes = if has_yielded { 0 } else { self.pending_bytes + taken_bytes };
             self.has_ended = state.peer_has_closed();
             let (mut reader, end) =
                 (self.rustls.reader(), plain.len() + state.plaintext_bytes_to_read());
@@ -84,6 +96,13 @@ impl Filter for Session {
 
     fn has_ended(&self) -> bool {
         self.has_ended
+    }
+
+    fn held_bytes(&self) -> usize {
+        // A handshake message may span four records.
+        let (state_bytes, records) =
+            if self.is_ready() { (STATE_BYTES, 1) } else { (HANDSHAKE_BYTES, 4) };
+        size_of::<Self>() + state_bytes + self.pending_bytes.min(records * RECORD_BYTES)
     }
 }
 

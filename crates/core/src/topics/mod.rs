@@ -27,7 +27,7 @@ use crate::connection::Hold;
 use crate::error::SendError;
 use crate::group::Group;
 use crate::table::Table;
-use roster::{Name, Roster};
+use roster::{Name, Roster, subscription_bytes};
 use throttle::Throttle;
 
 /// A loop's own callbacks cannot be paused, so they are refused, but only at this much unread.
@@ -94,20 +94,47 @@ impl Topics {
     }
 
     /// Returns whether the topic is new to the connection.
-    pub(crate) fn subscribe(&mut self, table: &Table, slot: u32, topic: &[u8], lag: Lag) -> bool {
+    pub(crate) fn subscribe(
+        &mut self,
+        table: &mut Table,
+        slot: u32,
+        topic: &[u8],
+        lag: Lag,
+    ) -> bool {
         debug_assert!(self.open.is_empty(), "it would get what was published before");
         if !table.get(slot).life().takes_output() {
             return false;
         }
-        let new_name = self.roster.add(slot, topic, lag);
-        new_name.inspect(|name| self.audience.add(name.bytes())).is_some()
+        let Some(name) = self.roster.add(slot, topic, lag) else {
+            return false;
+        };
+        self.audience.add(name.bytes());
+        // Only a connection with many subscriptions keeps their sum.
+        let bytes = match table.get_mut(slot).subscription_bytes() {
+            0 => self.subscriptions(slot).map(subscription_bytes).sum(),
+            before => before + subscription_bytes(topic),
+        };
+        table.get_mut(slot).set_subscription_bytes(bytes);
+        true
     }
 
     /// Returns whether the connection was subscribed.
-    pub(crate) fn unsubscribe(&mut self, slot: u32, topic: &[u8]) -> bool {
+    pub(crate) fn unsubscribe(&mut self, table: &mut Table, slot: u32, topic: &[u8]) -> bool {
         debug_assert!(self.open.is_empty(), "it would miss what was published before");
-        let name = self.roster.remove_name(slot, topic);
-        name.inspect(|name| self.stop_delivering(slot, name)).is_some()
+        let Some(name) = self.roster.remove_name(slot, topic) else {
+            return false;
+        };
+        self.stop_delivering(slot, &name);
+        let mut connection = table.get_mut(slot);
+        let bytes = connection.subscription_bytes().saturating_sub(subscription_bytes(topic));
+        connection.set_subscription_bytes(bytes);
+        true
+    }
+
+    /// What this loop's subscriptions count for in the memory budget.
+    #[inline]
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.roster.held_bytes()
     }
 
     /// The connection's topics, in byte order.

@@ -54,9 +54,22 @@ enum Names {
 pub(super) struct Roster {
     by_topic: HashMap<Name, Subscribers>,
     by_connection: BySlot<Names>,
+    /// The sum of [`subscription_bytes`] over all subscriptions.
+    held_bytes: usize,
+}
+
+/// What a subscription counts for: its entries in the two lists, and a topic's own, which it may be
+/// the only one to have.
+pub(super) fn subscription_bytes(topic: &[u8]) -> usize {
+    topic.len() + 256
 }
 
 impl Roster {
+    #[inline]
+    pub(super) fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
     pub(super) fn subscribers(&self, topic: &[u8]) -> Option<&Subscribers> {
         self.by_topic.get(topic)
     }
@@ -92,6 +105,7 @@ impl Roster {
         if !subscribers.slots.insert(slot) {
             return None;
         }
+        self.held_bytes += subscription_bytes(topic);
         let names = match self.by_connection.remove(slot) {
             None => Names::One(name.clone()),
             Some(Names::One(first)) => Names::Many(Box::new([first, name.clone()].into())),
@@ -133,6 +147,7 @@ impl Roster {
     pub(super) fn remove_subscriber(&mut self, slot: u32, name: &Name) -> Option<Lag> {
         let subscribers = self.by_topic.get_mut(name)?;
         subscribers.slots.take(&slot)?;
+        self.held_bytes -= subscription_bytes(name.bytes());
         let lag = subscribers.lags.remove(&slot).unwrap_or_default();
         if subscribers.slots.is_empty() {
             self.by_topic.remove(name);

@@ -10,6 +10,7 @@ mod seccomp;
 
 mod accepting;
 mod backpressure;
+mod budget;
 mod closing;
 mod connecting;
 mod crowds;

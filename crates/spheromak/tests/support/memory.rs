@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
@@ -21,13 +22,25 @@ pub fn growth_since(before: usize) -> usize {
     live_bytes().saturating_sub(before)
 }
 
+/// Starts to look for the highest [`live_bytes`], and returns the present figure.
+pub fn reset_peak() -> usize {
+    PEAK_BYTES.store(0, Relaxed);
+    live_bytes()
+}
+
+/// The most by which [`live_bytes`] has been over `before`, since [`reset_peak`].
+pub fn peak_growth_since(before: usize) -> usize {
+    PEAK_BYTES.load(Relaxed).saturating_sub(before)
+}
+
 /// How often the calling thread has allocated or resized.
 pub fn allocations() -> usize {
     ALLOCATIONS.get()
 }
 
 fn count(freed: usize, taken: usize) {
-    LIVE_BYTES.fetch_add(taken.wrapping_sub(freed), Relaxed);
+    let change = taken.wrapping_sub(freed);
+    PEAK_BYTES.fetch_max(LIVE_BYTES.fetch_add(change, Relaxed).wrapping_add(change), Relaxed);
     ALLOCATIONS.set(ALLOCATIONS.get() + usize::from(taken > 0));
 }
 

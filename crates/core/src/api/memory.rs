@@ -1,0 +1,73 @@
+//! Charging the memory budget for what a codec or a handler holds.
+
+use std::fmt;
+
+use super::Connection;
+use crate::budget::{Charge, OverBudget};
+use crate::reactor::Reactor;
+
+impl Connection<'_> {
+    /// Counts `bytes` that this connection makes the handler hold against the server's
+    /// [memory budget](crate::Limits::memory_bytes), for as long as the result is kept.
+    ///
+    /// Charge before allocating. If the bytes do not fit, the largest holders are closed to make
+    /// room. It fails if this connection is one of them, or has ended.
+    ///
+    /// ```
+    /// use spheromak::{Charge, Connection, Result};
+    ///
+    /// /// An upload that is collected in memory.
+    /// struct Upload {
+    ///     bytes: Vec<u8>,
+    ///     charge: Charge,
+    /// }
+    ///
+    /// impl Upload {
+    ///     fn new(connection: &mut Connection<'_>) -> Result<Self> {
+    ///         Ok(Self { bytes: Vec::new(), charge: connection.charge(0)? })
+    ///     }
+    ///
+    ///     fn add(&mut self, piece: &[u8]) -> Result<()> {
+    ///         self.charge.resize(self.bytes.len() + piece.len())?;
+    ///         self.bytes.extend_from_slice(piece);
+    ///         Ok(())
+    ///     }
+    /// }
+    /// ```
+    pub fn charge(&mut self, bytes: usize) -> Result<Charge, OverBudget> {
+        self.meter().charge(bytes)
+    }
+
+    #[inline(always)]
+    pub(crate) fn meter(&mut self) -> Meter<'_> {
+        let slot = self.slot();
+        Meter(Some((self, slot)))
+    }
+}
+
+/// A codec's way to the memory budget, while it [decodes](crate::codec::Codec::decode_metered).
+pub struct Meter<'a>(Option<(&'a mut Reactor, u32)>);
+
+impl Meter<'_> {
+    /// A meter that refuses nothing, for a codec that is used outside a server.
+    pub fn unlimited() -> Self {
+        Self(None)
+    }
+
+    /// See [`Connection::charge`].
+    pub fn charge(&mut self, bytes: usize) -> Result<Charge, OverBudget> {
+        let Some((reactor, slot)) = &mut self.0 else {
+            let mut charge = Charge::new(None);
+            return charge.resize(bytes).map(|()| charge);
+        };
+        let charge = reactor.table_mut().get_mut(*slot).charge(bytes);
+        reactor.table_mut().evict_condemned();
+        charge
+    }
+}
+
+impl fmt::Debug for Meter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Meter").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,242 @@
+//! The server's memory budget: how much its connections make it hold, and what happens near the limit.
+//!
+//! Each loop sums up its own connections in an [`Account`], and reports the change once a turn, or
+//! sooner if it is large. A connection that holds more than a little also shows that on a [`Tab`],
+//! where every thread can see it. Whichever thread takes the total over the limit compares the tabs and
+//! *condemns* the largest holders. Their own loops then close them.
+
+mod account;
+mod charge;
+mod shares;
+mod tab;
+mod victims;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicIsize, AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, Weak};
+
+pub(crate) use account::Account;
+pub use charge::{Charge, OverBudget};
+pub(crate) use shares::SharedBytes;
+pub(crate) use tab::{Standing, Tab};
+
+use crate::directory::ConnId;
+use crate::lock::lock;
+use shares::Shares;
+use victims::{Holder, Shortage};
+
+/// How near the server is to its limit. Each level includes the measures of the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Pressure {
+    Low,
+    /// From three quarters of the limit: loops keep no spare buffers, and no connection reads ahead.
+    Tight,
+    /// From fifteen sixteenths: no client is accepted.
+    Full,
+}
+
+/// What loops read in every turn. It changes rarely, so it keeps off the cache line of the totals.
+#[derive(Default)]
+#[repr(align(128))]
+struct Bulletin {
+    pressure: AtomicU8,
+    /// It rises when the pressure changes or a connection is condemned.
+    edition: AtomicU64,
+}
+
+#[derive(Default)]
+struct Register {
+    tabs: Vec<Weak<Tab>>,
+    /// The connections that are condemned and may not have been closed yet.
+    condemned: BTreeMap<ConnId, Weak<Tab>>,
+    /// The part of a holder's shared bytes that closing it was last expected to free.
+    sole_share: f64,
+}
+
+pub(crate) struct Budget {
+    limit_bytes: usize,
+    /// One thread may report a release before another has reported the charge, so this can dip below zero.
+    held_bytes: AtomicIsize,
+    /// The part of what is held that several connections may have in their queues.
+    shared_bytes: AtomicUsize,
+    /// The loops' spare buffers. They add to the pressure, but no connection is closed for them.
+    spare_bytes: AtomicIsize,
+    bulletin: Bulletin,
+    register: Mutex<Register>,
+    shares: Shares,
+    wake_loops: Box<dyn Fn() + Send + Sync>,
+}
+
+/// Counting.
+impl Budget {
+    pub(crate) fn new(limit_bytes: usize, wake_loops: impl Fn() + Send + Sync + 'static) -> Self {
+        Self {
+            limit_bytes: limit_bytes.min(isize::MAX as usize / 4),
+            held_bytes: AtomicIsize::new(0),
+            shared_bytes: AtomicUsize::new(0),
+            spare_bytes: AtomicIsize::new(0),
+            bulletin: Bulletin::default(),
+            register: Mutex::default(),
+            shares: Shares::default(),
+            wake_loops: Box::new(wake_loops),
+        }
+    }
+
+    pub(crate) fn limit_bytes(&self) -> usize {
+        self.limit_bytes
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.held_bytes.load(Relaxed).max(0) as usize
+    }
+
+    pub(crate) fn spare_bytes(&self) -> usize {
+        self.spare_bytes.load(Relaxed).max(0) as usize
+    }
+
+    /// Counts more bytes, and makes room for them if they take the total over the limit.
+    #[inline]
+    pub(crate) fn add(&self, bytes: usize) {
+        self.held_bytes.fetch_add(bytes as isize, Relaxed);
+        self.react();
+    }
+
+    /// Counts fewer bytes. It takes no lock and wakes nobody, so any destructor may call it.
+    #[inline]
+    pub(crate) fn remove(&self, bytes: usize) {
+        self.held_bytes.fetch_sub(bytes as isize, Relaxed);
+    }
+
+    /// A tab that no connection has yet.
+    pub(crate) fn new_tab(self: &Arc<Self>) -> Arc<Tab> {
+        let tab = Arc::new(Tab::new(self.clone()));
+        let tabs = &mut lock(&self.register).tabs;
+        if tabs.len() == tabs.capacity() {
+            tabs.retain(|tab| tab.strong_count() > 0);
+            tabs.shrink_to(2 * tabs.len());
+            tabs.reserve(tabs.len());
+        }
+        tabs.push(Arc::downgrade(&tab));
+        tab
+    }
+
+    /// Frees what is left of the tabs and shares that have gone.
+    pub(crate) fn shrink(&self) {
+        self.shares.shrink();
+        let tabs = &mut lock(&self.register).tabs;
+        tabs.retain(|tab| tab.strong_count() > 0);
+        tabs.shrink_to_fit();
+    }
+}
+
+/// Near the limit.
+impl Budget {
+    #[inline]
+    pub(crate) fn pressure(&self) -> Pressure {
+        match self.bulletin.pressure.load(Relaxed) {
+            0 => Pressure::Low,
+            1 => Pressure::Tight,
+            _ => Pressure::Full,
+        }
+    }
+
+    #[inline]
+    fn edition(&self) -> u64 {
+        self.bulletin.edition.load(Acquire)
+    }
+
+    /// Brings the pressure up to date with the total, and condemns connections if that is over the limit.
+    pub(crate) fn react(&self) {
+        let (held_bytes, before) = (self.held_bytes(), self.pressure());
+        // A level ends a little below where it begins, so that it does not come and go with every message.
+        let is_at = |level, bytes, thirty_seconds: usize| {
+            bytes >= self.limit_bytes / 32 * (thirty_seconds - usize::from(before >= level))
+        };
+        let pressure = if is_at(Pressure::Full, held_bytes, 30) {
+            Pressure::Full
+        } else if is_at(Pressure::Tight, held_bytes + self.spare_bytes(), 24) {
+            Pressure::Tight
+        } else {
+            Pressure::Low
+        };
+        if pressure != before {
+            self.bulletin.pressure.store(pressure as u8, Relaxed);
+            self.announce();
+        }
+        if held_bytes > self.limit_bytes {
+            self.condemn(Shortage::OverLimit, 0);
+        }
+    }
+
+    /// Accepting has been stopped for a while. This condemns the connections that keep it so, if any do.
+    pub(crate) fn make_room_for_clients(&self, now: u64) {
+        self.condemn(Shortage::NotAccepting, now);
+    }
+
+    /// `now` is the time on the loops' clock, or zero if the caller has no clock.
+    #[cold]
+    fn condemn(&self, shortage: Shortage, now: u64) {
+        let mut register = lock(&self.register);
+        let shared_bytes = self.shared_bytes.load(Relaxed);
+        // What the condemned hold counts as free, or each charge would condemn more until their loops
+        // have acted. That credit is bounded, in case those loops are blocked.
+        let leaving_bytes = register.leaving_bytes(shared_bytes).min(self.limit_bytes);
+        let staying_bytes = self.held_bytes().saturating_sub(leaving_bytes);
+        if staying_bytes <= shortage.bearable_bytes(self.limit_bytes) {
+            return;
+        }
+        let (tabs, mut holders): (Vec<_>, Vec<_>) = register.standing_holders().unzip();
+        register.sole_share = victims::sole_share(&holders, shared_bytes);
+        for holder in &mut holders {
+            holder.weigh_shared(shared_bytes, register.sole_share);
+        }
+        let chosen = victims::choose(&holders, shortage, staying_bytes, self.limit_bytes, now);
+        register.condemned.extend(chosen.iter().map(|&at| (holders[at].id, tabs[at].clone())));
+        drop(register);
+        if !chosen.is_empty() {
+            self.announce();
+        }
+    }
+
+    fn announce(&self) {
+        self.bulletin.edition.fetch_add(1, Release);
+        (self.wake_loops)();
+    }
+
+    pub(crate) fn is_condemned(&self, id: ConnId) -> bool {
+        lock(&self.register).condemned.contains_key(&id)
+    }
+
+    /// The connections that their loops are to close. Some may have closed already.
+    pub(crate) fn condemned(&self) -> Vec<ConnId> {
+        let mut register = lock(&self.register);
+        register.forget_the_closed();
+        register.condemned.keys().copied().collect()
+    }
+}
+
+impl Register {
+    /// Forgets the condemned that no longer hold anything: they have closed, or have caught up just in time.
+    fn forget_the_closed(&mut self) {
+        self.condemned.retain(|&id, tab| tab.upgrade().is_some_and(|tab| tab.holder_id() == id));
+    }
+
+    /// What closing the condemned will free.
+    fn leaving_bytes(&mut self, shared_bytes: usize) -> usize {
+        self.forget_the_closed();
+        let holders = self.condemned.values().filter_map(|tab| tab.upgrade()?.holder());
+        let freed_bytes = |mut holder: Holder| {
+            holder.weigh_shared(shared_bytes, self.sole_share);
+            holder.freed_bytes
+        };
+        holders.map(freed_bytes).sum()
+    }
+
+    /// The holders that are not condemned, each with its tab.
+    fn standing_holders(&self) -> impl Iterator<Item = (Weak<Tab>, Holder)> {
+        let holders =
+            self.tabs.iter().filter_map(|tab| Some((tab.clone(), tab.upgrade()?.holder()?)));
+        holders.filter(|(_, holder)| !self.condemned.contains_key(&holder.id))
+    }
+}

@@ -1,0 +1,100 @@
+//! Bytes that count once, however many queues hold them.
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, Weak};
+
+use bytes::Bytes;
+
+use super::Budget;
+use crate::lock::lock;
+
+/// Counts memory that belongs to no one connection, until it is dropped.
+pub(crate) struct SharedCharge {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
+impl Drop for SharedCharge {
+    fn drop(&mut self) {
+        self.budget.remove(self.bytes);
+        self.budget.shared_bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// Bytes that count in the budget by themselves, until the last clone of them is dropped.
+#[derive(Clone)]
+pub(crate) struct SharedBytes(Bytes);
+
+impl Deref for SharedBytes {
+    type Target = Bytes;
+
+    #[inline]
+    fn deref(&self) -> &Bytes {
+        &self.0
+    }
+}
+
+/// Where some bytes lie, and their length. While they are held, no other bytes have the same.
+type Place = (usize, usize);
+
+/// The user's bytes that are in some queue.
+#[derive(Default)]
+pub(super) struct Shares(Mutex<HashMap<Place, Weak<Share>>>);
+
+impl Shares {
+    pub(super) fn shrink(&self) {
+        lock(&self.0).shrink_to_fit();
+    }
+}
+
+struct Share {
+    bytes: Bytes,
+    charge: SharedCharge,
+}
+
+fn place_of(bytes: &[u8]) -> Place {
+    (bytes.as_ptr().addr(), bytes.len())
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let (mut shares, place) = (lock(&self.charge.budget.shares.0), place_of(&self.bytes));
+        // Another thread may have begun to share the same bytes anew.
+        if shares.get(&place).is_some_and(|share| share.strong_count() == 0) {
+            shares.remove(&place);
+        }
+    }
+}
+
+/// One queue's hold on a share.
+struct Stake(Arc<Share>);
+
+impl AsRef<[u8]> for Stake {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.bytes
+    }
+}
+
+impl Budget {
+    /// Counts `bytes` that the caller is about to allocate for several connections, and makes room for them.
+    pub(crate) fn charge_shared(self: &Arc<Self>, bytes: usize) -> SharedCharge {
+        self.shared_bytes.fetch_add(bytes, Relaxed);
+        self.add(bytes);
+        SharedCharge { budget: self.clone(), bytes }
+    }
+
+    /// Counts `bytes` once, however often they are given to this while some queue still has them.
+    pub(crate) fn share(self: &Arc<Self>, bytes: &Bytes) -> SharedBytes {
+        let place = place_of(bytes);
+        let known = lock(&self.shares.0).get(&place).and_then(Weak::upgrade);
+        let share = known.unwrap_or_else(|| {
+            let charge = self.charge_shared(bytes.len());
+            let share = Arc::new(Share { bytes: bytes.clone(), charge });
+            lock(&self.shares.0).insert(place, Arc::downgrade(&share));
+            share
+        });
+        SharedBytes(Bytes::from_owner(Stake(share)))
+    }
+}
