@@ -48,7 +48,7 @@ impl<S: 'static> EventLoop<S> {
     /// A loop on other settings.
     pub fn with_settings(state: S, settings: Settings) -> io::Result<Self> {
         let driver = settings.backend.open()?;
-        Ok(Self::of_server(state, driver, Shared::for_one_loop(settings), 0))
+        Ok(Self::of_server(state, driver, Shared::for_one_loop(settings)?, 0))
     }
 
     /// The loop with that index among a server's.

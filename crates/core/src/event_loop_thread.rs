@@ -33,7 +33,7 @@ impl<S: 'static> EventLoopThread<S> {
         settings: Settings,
         make_state: impl FnOnce() -> S + Send + 'static,
     ) -> io::Result<Self> {
-        Ok(Self::of_server(Shared::for_one_loop(settings), 0, make_state, |_| Ok(()))?.0)
+        Ok(Self::of_server(Shared::for_one_loop(settings)?, 0, make_state, |_| Ok(()))?.0)
     }
 
     /// Also returns what `set_up` did on the loop before its first turn.

@@ -1,13 +1,16 @@
 //! What a loop can be told before it starts.
 
 use std::num::NonZero;
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use crate::Backend;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
+
+/// A smaller memory budget would not hold one read, and is probably meant in another unit.
+const LEAST_MEMORY_BYTES: usize = 64 * KIB;
 
 /// The type of a hidden field in a struct of settings. Users cannot name it, so they must end a
 /// literal with `..Default::default()`, and a new field breaks no program. `#[non_exhaustive]` would
@@ -50,6 +53,19 @@ impl Default for Settings {
             stall_warning: Some(Duration::from_millis(250)),
             limits: Limits::default(),
             _growing: Growing,
+        }
+    }
+}
+
+impl Settings {
+    /// Refuses settings on which no server can run.
+    pub(crate) fn check(&self) -> io::Result<()> {
+        match self.limits.memory_bytes {
+            Some(bytes @ ..LEAST_MEMORY_BYTES) => Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                format!("a memory budget of {bytes} bytes is too small: the least is 64 KiB"),
+            )),
+            _ => Ok(()),
         }
     }
 }

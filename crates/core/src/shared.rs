@@ -3,6 +3,7 @@
 //! Several parts have two halves: one on each loop, and one for the whole server. This puts the latter
 //! together, as the reactor does the former.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
@@ -50,8 +51,9 @@ impl Shared {
     }
 
     /// For a loop that stands alone, on the real machine.
-    pub(crate) fn for_one_loop(settings: Settings) -> Arc<Self> {
-        Self::new(None, settings, 1, false)
+    pub(crate) fn for_one_loop(settings: Settings) -> io::Result<Arc<Self>> {
+        settings.check()?;
+        Ok(Self::new(None, settings, 1, false))
     }
 
     #[inline]

@@ -28,6 +28,7 @@ pub(crate) struct Table {
     toolbox: Toolbox,
     spares: Spares,
     agenda: Agenda,
+    last_lent: Option<u32>,
     shares: TurnShares,
     group: Arc<Group>,
 }
@@ -52,6 +53,7 @@ impl Table {
             ),
             spares: Spares::default(),
             agenda: Agenda::default(),
+            last_lent: None,
             shares: TurnShares::default(),
             group,
         }
@@ -206,6 +208,16 @@ impl Table {
             if let Some(slot) = self.find(id) {
                 self.get_mut(slot).evict();
             }
+        }
+    }
+
+    /// The user's code is about to write to a connection from outside its callbacks. Its writes are
+    /// only counted once they fill it or are flushed, which is too late if the code goes through
+    /// thousands of connections. So this counts the one that was lent before.
+    pub(crate) fn lend(&mut self, slot: u32) {
+        if let Some(before) = self.last_lent.replace(slot) {
+            self.get_mut(before).recount_if_large();
+            self.evict_condemned();
         }
     }
 

@@ -13,6 +13,7 @@ pages! {
     backends: "docs/backends.md",
     codecs: "docs/codecs.md",
     gateways: "docs/gateways.md",
+    memory: "docs/memory.md",
     threading: "docs/threading.md",
     toolkit: "docs/toolkit.md",
     tutorial: "docs/tutorial.md",

@@ -47,7 +47,9 @@ impl Reactor {
     /// A connection that is on this loop. Writes through it count as its own: they are never
     /// refused, so mind [`is_full`](Connection::is_full).
     pub fn connection(&mut self, id: ConnId) -> Option<Connection<'_>> {
-        self.table().find(id).map(|slot| Connection::new(self, slot))
+        let slot = self.table().find(id)?;
+        self.table_mut().lend(slot);
+        Some(Connection::new(self, slot))
     }
 
     /// A handle to a connection on any loop, for other threads.

@@ -227,6 +227,7 @@ impl<S: 'static> Server<S> {
 
     /// Binds the listeners, and decides what each loop does.
     pub(crate) fn plan(self, host: Host) -> io::Result<Plan<S>> {
+        self.settings.check()?;
         let cores = host.as_ref().map_or_else(crate::settings::cores, |host| host.cores());
         let count = self.loops.unwrap_or(cores.min(MOST_LOOPS));
         if !(1..=MOST_LOOPS).contains(&count) {

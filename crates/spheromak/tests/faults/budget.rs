@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::LazyLock;
 
 use spheromak::codec::{Codec, Decoded, LengthPrefixed, Lines, U32Be};
-use spheromak::{Bytes, Charge, Result, Server, Target};
+use spheromak::{Bytes, Charge, Limits, Result, Server, Target};
 
 use crate::memory::{growth_since, live_bytes, peak_growth_since, reset_peak};
 use crate::rig::*;
@@ -304,5 +304,83 @@ fn tls_state_counts_for_what_it_takes() {
         let (held, real) = (held - held_bytes(&server), real - live_bytes());
         assert!(held.abs_diff(real) < real / 4, "{held} bytes were counted, and {real} were held");
         drop(crowd);
+    });
+}
+
+#[test]
+fn writing_to_a_crowd_from_one_callback_stays_within_the_budget() {
+    simulated(|rig| {
+        LazyLock::force(&VALUE);
+        let server = Server::new().loops(1).memory_budget(4 * MIB);
+        let server = rig.start(server.listen(rig.address(), echo().factory()));
+        let _crowd = Vec::from_iter((0..200).map(|_| server.open().0));
+        let growth = server.run(|cx| {
+            let before = reset_peak();
+            for id in opens() {
+                let mut connection = cx.connection(id).unwrap();
+                (0..200).for_each(|_| connection.write(&VALUE[..KIB]));
+            }
+            peak_growth_since(before)
+        });
+        assert!(growth < 5 * MIB, "it took {growth} bytes");
+    });
+}
+
+#[test]
+fn a_budget_that_holds_nothing_is_refused() {
+    let error = Server::new().memory_budget(512).start().unwrap_err();
+    assert_eq!(error.to_string(), "a memory budget of 512 bytes is too small: the least is 64 KiB");
+}
+
+/// Lines from peers that write a whole pipeline before they read.
+#[derive(Default)]
+struct Pipelined(Lines);
+
+impl Codec for Pipelined {
+    type Frame<'a> = &'a str;
+
+    const READS_AHEAD: bool = true;
+
+    fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<&'a str>> {
+        self.0.decode(input)
+    }
+}
+
+/// Answers each line with as many bytes as the number at its start says.
+fn pipelined() -> Script<Pipelined> {
+    Script::<Pipelined>::new(|_, cx, line| match line.trim_end().parse().unwrap() {
+        MIB => cx.write_shared(&VALUE),
+        count => cx.write(&VALUE[..count]),
+    })
+}
+
+#[test]
+fn replies_past_the_read_ahead_limit_are_delivered_to_a_client_that_reads_late() {
+    everywhere(|rig| {
+        let limits = Limits { read_ahead_bytes: 16 * MIB, ..Limits::default() };
+        let server = rig.serve_with(limits, pipelined());
+        let mut client = server.connect();
+        client.send(format!("{MIB}\n").repeat(40));
+        rig.pass(ms(if rig.is_simulated() { 6000 } else { 2500 }));
+        (0..40).for_each(|_| assert!(client.take(MIB) == *VALUE));
+    });
+}
+
+#[test]
+fn a_long_pipeline_displaces_clients_that_are_stuck_with_more() {
+    const COUNT: usize = 20 * KIB;
+
+    everywhere(|rig| {
+        let server = start(rig, 2, pipelined());
+        let mut stuck = [(); 2].map(|()| server.open());
+        for (client, _) in &mut stuck {
+            client.send(format!("{}\n", MIB - 1).repeat(26));
+        }
+        rig.until("they hold much", || held_bytes(&server) > 40 * MIB);
+        let mut client = server.connect();
+        // Both the requests and their replies are more than the kernel holds.
+        client.send(format!("{:<1023}\n", KIB).repeat(COUNT));
+        assert!(client.take(COUNT * KIB).chunks(KIB).all(|reply| reply == &VALUE[..KIB]));
+        assert!(closes().iter().all(|close| stuck.iter().any(|(_, id)| *id == close.0)));
     });
 }
