@@ -43,6 +43,8 @@ pub(crate) struct Counters {
     pub(crate) closed: [Counter; CloseReason::LABELS.len()],
     /// Panics of the user's code that were caught on this loop.
     pub(crate) panics: Counter,
+    /// Calls that did nothing, and whose callers could no longer be told.
+    pub(crate) ignored_calls: Counter,
     pub(crate) received_bytes: Counter,
     pub(crate) sent_bytes: Counter,
     /// Batches that went to the driver.

@@ -480,6 +480,7 @@ impl Reactor {
         }
         self.settle(state);
         self.watches.remove_all(self.table.toolbox_mut());
+        self.toolbox().counters().panics.add(panics::take_contained());
         self.shared.loop_finished();
     }
 

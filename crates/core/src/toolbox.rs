@@ -180,6 +180,13 @@ impl Toolbox {
         self.log(log::Level::Error, format_args!("{what} panicked: {panic}"));
     }
 
+    /// Counts and logs a call that has done nothing, and whose caller cannot be told.
+    #[cold]
+    pub(crate) fn report_ignored(&mut self, explanation: fmt::Arguments<'_>) {
+        self.counters.ignored_calls.add(1);
+        self.log(log::Level::Warn, explanation);
+    }
+
     /// Logs a line, unless this loop has logged too many lately.
     pub(crate) fn log(&mut self, level: log::Level, line: fmt::Arguments<'_>) {
         if !log::log_enabled!(level) {

@@ -25,6 +25,8 @@
 //! 6. A panic in any code of yours closes one connection at most, and is logged and counted.
 //! 7. [`Backend::Auto`] falls back to epoll where io_uring cannot be set up. A back end asked for by
 //!    name works, or gives an error that names the cause.
+//! 8. A call does what it says, or reports that it did not: by its result, by a callback, or else in
+//!    the log and in [`Stats::ignored_calls`].
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
 

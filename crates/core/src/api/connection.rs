@@ -242,8 +242,9 @@ impl Connection<'_> {
     /// output, filter, timers, subscriptions and owed replies. Its id and handles stay valid.
     ///
     /// No further frame is handled here. The handler gets `on_moved` on the other loop, with that
-    /// loop's state, also if it is this loop. A connection that is closing or
-    /// [linked](Self::link), or whose destination has stopped, stays and does not get `on_moved`.
+    /// loop's state, also if it is this loop. A connection that is closing, or whose destination has
+    /// stopped, stays and gets `on_close` instead. A [linked](Self::link) one stays too, and the call
+    /// is [reported as ignored](crate::Stats::ignored_calls).
     ///
     /// # Panics
     /// If there is no such loop.

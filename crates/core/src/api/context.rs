@@ -165,7 +165,7 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
     }
 
     /// Calls back exactly once: when the kernel has taken all that was written so far, or with an
-    /// error, before `on_close`, if the connection ends first.
+    /// error, before `on_close`, if the connection ends first. A later [`switch`](Self::switch) waits for it.
     pub fn when_sent(
         &mut self,
         callback: impl FnOnce(&mut H, &mut Context<H, S>, io::Result<()>) + Send + 'static,
@@ -178,7 +178,15 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
     /// No further frame comes here. Once the replies owed so far are written, `next` gets this
     /// handler, and its result gets `on_open` and later the connection's one `on_close`. Subscriptions,
     /// a pause and holds stay, and whichever handler is there when a move ends gets `on_moved`.
-    /// Timers and other callbacks that were written for this handler's type are no longer called.
+    ///
+    /// If `N` is another type than `H`, closures that take an `H` cannot run afterwards:
+    ///
+    /// - The switch waits for the [`when_sent`](Self::when_sent) callbacks of earlier output. Those of
+    ///   later output get an error.
+    /// - Timers from [`after`](Self::after) and [`every`](Self::every) are dropped, and so are the
+    ///   callbacks of later jobs, tickets and calls. Each is [reported](crate::Stats::ignored_calls).
+    ///   Cancel such a timer first, or use [`on_timeout`](Connection::on_timeout), which goes on.
+    /// - A second switch by this handler closes the connection with an error.
     pub fn switch<N: Handler<S>>(&mut self, next: impl FnOnce(H) -> N + Send + 'static) {
         self.switch_with(|old| {
             let new = next(old);

@@ -102,7 +102,8 @@ impl<'a, S: 'static> LoopContext<'a, S> {
     }
 
     /// Has `callback` run soon with the handler of connection `id`, on whichever loop that is.
-    /// It is not run if the connection closes first, or if its handler is not an `H`.
+    /// It is not run if the connection closes first. Nor is it if the handler is not an `H` by then,
+    /// which is [reported](crate::Stats::ignored_calls).
     pub fn call<H: Handler<S>>(
         &mut self,
         id: ConnId,

@@ -157,6 +157,12 @@ impl Reactor {
         self.shared().tidy_hooks().add(hook);
     }
 
+    /// Reports a call that has done nothing, where its caller cannot be told: for a protocol that
+    /// finds a mistake in its use. It is [logged](Self::log), and counted in [`Stats::ignored_calls`].
+    pub fn report_ignored(&mut self, explanation: fmt::Arguments<'_>) {
+        self.toolbox_mut().report_ignored(explanation);
+    }
+
     /// Logs a line that a peer can cause, unless this loop has logged ten in the last ten seconds.
     pub fn log(&mut self, level: log::Level, line: fmt::Arguments<'_>) {
         self.toolbox_mut().log(level, line);

@@ -122,12 +122,14 @@ impl<S: 'static> LoopContext<'_, S> {
 
 impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
     /// Calls back once, no sooner than `delay` from now, unless the connection has closed.
+    ///
+    /// For a timer that outlasts a [switch](Self::switch), use [`on_timeout`](Connection::on_timeout).
     pub fn after(
         &mut self,
         delay: Duration,
         callback: impl FnOnce(&mut H, &mut Context<H, S>) + Send + 'static,
     ) -> TimerId {
-        self.set_timer(
+        self.set_handlers_timer(
             Rhythm::Once,
             delay,
             callback::once(|scope: Scope<'_>| scope.typed(callback)),
@@ -141,11 +143,52 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
         mut callback: impl FnMut(&mut H, &mut Context<H, S>) + Send + 'static,
     ) -> TimerId {
         let callback = callback::repeated(move |scope: Scope<'_>| scope.typed(&mut callback));
-        self.set_timer(Rhythm::Every, period, callback)
+        self.set_handlers_timer(Rhythm::Every, period, callback)
+    }
+
+    fn set_handlers_timer(
+        &mut self,
+        rhythm: Rhythm,
+        period: Duration,
+        callback: Box<dyn TimerCallback>,
+    ) -> TimerId {
+        let timer = self.set_timer(rhythm, period, callback);
+        self.toolbox_mut().timers.tie_to_handler(timer.key);
+        timer
     }
 }
 
+/// These timers need no handler, so they go on after a [switch](Context::switch).
 impl Connection<'_> {
+    /// Calls back once, no sooner than `delay` from now, unless the connection has closed.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use spheromak::{Connection, TimerId};
+    ///
+    /// /// Whichever handler sees the login cancels the timer.
+    /// fn await_login(connection: &mut Connection<'_>) -> TimerId {
+    ///     connection.on_timeout(Duration::from_secs(10), |it| it.close_with("no login in time"))
+    /// }
+    /// ```
+    pub fn on_timeout(
+        &mut self,
+        delay: Duration,
+        callback: impl FnOnce(&mut Connection<'_>) + Send + 'static,
+    ) -> TimerId {
+        let callback = callback::once(|mut scope: Scope<'_>| callback(&mut scope.connection));
+        self.set_timer(Rhythm::Once, delay, callback)
+    }
+
+    /// Calls back every `period`, without drift, until cancelled or closed. Missed beats are skipped.
+    pub fn on_interval(
+        &mut self,
+        period: Duration,
+        callback: impl FnMut(&mut Connection<'_>) + Send + 'static,
+    ) -> TimerId {
+        self.set_timer(Rhythm::Every, period, for_connection(callback))
+    }
+
     /// Calls back each time nothing has arrived for `period`, say to ping the peer or to give up on
     /// it. It is not called while input is paused, and a pause puts its first call off by as long.
     pub fn on_read_idle(

@@ -1,6 +1,6 @@
 //! Closures that wait to run with a connection's handler.
 
-use std::any::Any;
+use std::any::{Any, type_name};
 use std::{io, mem};
 
 use super::{LoopOnce, Session};
@@ -17,15 +17,24 @@ pub(crate) struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    /// Runs `callback`, unless the connection has a handler of another type by now.
+    /// Runs `callback`, or reports that the connection has a handler of another type.
     #[inline]
     pub(crate) fn typed<H: 'static, S: 'static>(
         self,
         callback: impl FnOnce(&mut H, &mut Context<H, S>),
     ) {
-        if let Some(handler) = self.session.handler().downcast_mut() {
-            callback(handler, &mut Context::new(self.connection, self.state));
+        match self.session.handler().downcast_mut() {
+            Some(handler) => callback(handler, &mut Context::new(self.connection, self.state)),
+            None => self.report_wrong_handler(type_name::<H>()),
         }
+    }
+
+    #[cold]
+    fn report_wrong_handler(mut self, wanted: &str) {
+        let (id, found) = (self.connection.id(), self.session.handler_name());
+        self.connection.report_ignored(format_args!(
+            "a callback for a {wanted} was not run, because the handler of connection {id} is a {found}"
+        ));
     }
 }
 

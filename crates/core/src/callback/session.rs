@@ -81,24 +81,39 @@ pub(crate) fn boxed<H: Handler<S>, S: 'static>(handler: H) -> Box<dyn Session> {
     Box::new(Typed { handler, codec, state: PhantomData })
 }
 
-/// Turns a session into the next one. If its handler is of an unexpected type, the error is the
-/// session as it was.
-pub(crate) type Exchange =
-    Box<dyn FnOnce(Box<dyn Session>) -> Result<Box<dyn Session>, Box<dyn Session>> + Send>;
+/// Turns a session into the next one.
+pub(crate) struct Exchange {
+    from: TypeId,
+    to: TypeId,
+    run: Box<dyn FnOnce(Box<dyn Session>) -> Box<dyn Session> + Send>,
+}
+
+impl Exchange {
+    /// Whether the session's handler is of the type that this was written for.
+    pub(crate) fn takes(&self, session: &dyn Session) -> bool {
+        session.handler_type() == self.from
+    }
+
+    pub(crate) fn changes_type(&self) -> bool {
+        self.from != self.to
+    }
+
+    /// Runs the user's code. This must [take](Self::takes) the session.
+    pub(crate) fn run(self, old: Box<dyn Session>) -> Box<dyn Session> {
+        (self.run)(old)
+    }
+}
 
 pub(crate) fn exchange<H: Handler<S>, N: Handler<S>, S: 'static>(
     next: impl FnOnce(H) -> (N, N::Codec) + Send + 'static,
-) -> Exchange {
+) -> Box<Exchange> {
     let next = Guarded::new(next);
-    Box::new(move |old| {
-        if old.handler_type() != TypeId::of::<H>() {
-            return Err(old);
-        }
+    let run = move |old: Box<dyn Session>| -> Box<dyn Session> {
         let old = (old as Box<dyn Any>).downcast::<Typed<H, S>>();
-        let (handler, codec) =
-            next.into_inner()(old.expect("a loop has one type of state").handler);
-        Ok(Box::new(Typed { handler, codec, state: PhantomData }))
-    })
+        let (handler, codec) = next.into_inner()(old.expect("the types were checked").handler);
+        Box::new(Typed { handler, codec, state: PhantomData })
+    };
+    Box::new(Exchange { from: TypeId::of::<H>(), to: TypeId::of::<N>(), run: Box::new(run) })
 }
 
 impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {

@@ -6,7 +6,6 @@ use super::writing::Destination;
 use super::{Answer, ConnectionMut, ConnectionState, Hold};
 use crate::callback::Exchange;
 use crate::error::{CloseReason, Error};
-use crate::panics;
 use crate::strand::{Job, Strand};
 
 /// Pausing input stops neither a timer nor one callback from asking for ever more places.
@@ -27,7 +26,7 @@ impl ConnectionMut<'_> {
     }
 
     /// Takes the next place in the output for a switch of handlers. No frame is decoded before it.
-    pub(crate) fn reserve_switch(&mut self, exchange: Exchange) {
+    pub(crate) fn reserve_switch(&mut self, exchange: Box<Exchange>) {
         self.take_place(0, Some(Answer::Switch(exchange)), false);
     }
 
@@ -76,7 +75,7 @@ impl ConnectionMut<'_> {
 
     /// The answer that has reached the front. Write it, and then call [`end_answer`](Self::end_answer).
     pub(crate) fn begin_answer(&mut self) -> Option<Answer> {
-        if self.life.is_dead() {
+        if self.life.is_dead() || self.must_switch_wait() {
             return None;
         }
         self.state.extras.as_mut()?.replies.begin_answer()
@@ -116,7 +115,7 @@ impl ConnectionMut<'_> {
     }
 
     /// Lets the input go on once no further switch waits.
-    fn ease_switch_hold(&mut self) {
+    pub(super) fn ease_switch_hold(&mut self) {
         if !self.extras().replies.has_switch() {
             self.state.holds.remove(Hold::Switch);
         }
@@ -133,35 +132,5 @@ impl ConnectionMut<'_> {
         let later = self.extras().replies.split_behind_answered();
         self.toolbox.discard("a reply", later);
         self.ease_switch_hold();
-    }
-
-    /// Puts the next handler in the present one's stead. The caller gives it `on_open`.
-    pub(crate) fn switch_handler(&mut self, exchange: Exchange) -> Result<(), CloseReason> {
-        self.ease_switch_hold();
-        let old = self.state.session.take().ok_or(CloseReason::Panicked)?;
-        let old_type = old.handler_type();
-        let exchanged = self.toolbox.guard("switching handlers", || exchange(old));
-        let new = exchanged.ok_or(CloseReason::Panicked)?.map_err(|old| {
-            self.state.session = Some(old);
-            CloseReason::Error("a handler switched twice".into())
-        })?;
-        if new.handler_type() != old_type
-            && let Err(panic) =
-                panics::catch(|| self.toolbox.timers.cancel_handlers_timers(self.slot))
-        {
-            self.toolbox.log_panic(&"dropping a timer", &panic);
-        }
-        self.state.install_session(new);
-
-        // The new codec has not seen the buffered input, and the new handler has heard nothing yet.
-        self.extras().input.set_too_little(false);
-        self.stop_awaiting_message();
-        self.toolbox.timers.unwatch_silence(self.slot);
-        self.state.life.owe_eof_again();
-        self.state.notices.switch_handler();
-        if self.notices.owes_shutdown() {
-            self.schedule_service();
-        }
-        Ok(())
     }
 }

@@ -12,6 +12,14 @@ pub(super) struct Marks {
     passed: VecDeque<u32>,
     /// The callbacks that came when the connection took no more output.
     refused: VecDeque<SentCallback>,
+    fence: Option<Fence>,
+}
+
+/// A mark that has no callback. A switch of handlers waits for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fence {
+    Queued(u32),
+    Passed,
 }
 
 impl Marks {
@@ -36,8 +44,23 @@ impl Marks {
         self.refused.push_back(callback);
     }
 
+    pub(super) fn set_fence(&mut self, mark: u32) {
+        self.fence = Some(Fence::Queued(mark));
+    }
+
+    /// `None` if no fence has been set.
+    pub(super) fn is_fence_passed(&self) -> Option<bool> {
+        self.fence.map(|fence| fence == Fence::Passed)
+    }
+
     pub(super) fn pass(&mut self, marks: impl Iterator<Item = u32>) {
-        self.passed.extend(marks);
+        for mark in marks {
+            if self.fence == Some(Fence::Queued(mark)) {
+                self.fence = Some(Fence::Passed);
+            } else {
+                self.passed.push_back(mark);
+            }
+        }
     }
 
     /// The next callback whose mark has been sent.
@@ -50,7 +73,7 @@ impl Marks {
         }
     }
 
-    /// The callbacks that are left when the connection ends.
+    /// The callbacks that are left when the connection ends, or their handler leaves it.
     pub(super) fn into_unsent(self) -> Vec<SentCallback> {
         self.waiting.into_iter().map(|waiting| waiting.1).chain(self.refused).collect()
     }

@@ -7,7 +7,7 @@
 //!
 //! [`ConnectionMut`] is that state together with the loop's toolbox. Its methods are where those types
 //! meet the driver and the timers: `opening`, `receiving`, `writing`, `sending`, `answering`,
-//! `filtering`, `relaying`, `timeouts`, `pace`, `memory`, `moving` and `closing`.
+//! `filtering`, `relaying`, `switching`, `timeouts`, `pace`, `memory`, `moving` and `closing`.
 
 mod agenda;
 mod answering;
@@ -31,6 +31,7 @@ mod relaying;
 mod replies;
 mod sending;
 mod skipping;
+mod switching;
 mod timeouts;
 mod writing;
 

@@ -26,11 +26,15 @@ impl ConnectionState {
 impl ConnectionMut<'_> {
     /// Holds its input until it has moved, or has turned out to stay. A linked connection stays.
     pub(crate) fn move_to(&mut self, loop_index: u16) {
-        if !self.is_linked {
-            self.extras().destination = Some(loop_index);
-            self.state.holds.insert(Hold::Move);
-            self.schedule_service();
+        if self.is_linked {
+            let id = self.id;
+            return self.toolbox.report_ignored(format_args!(
+                "connection {id} was not moved to loop {loop_index}, because it is linked"
+            ));
         }
+        self.extras().destination = Some(loop_index);
+        self.state.holds.insert(Hold::Move);
+        self.schedule_service();
     }
 
     /// If it is to move and can do so now, this asks the driver for its socket.

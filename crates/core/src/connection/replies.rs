@@ -20,7 +20,7 @@ pub(crate) enum Answer {
     Nothing,
     Message(u8, Bytes),
     Call(Box<dyn Callback>),
-    Switch(Exchange),
+    Switch(Box<Exchange>),
     Failed(CloseReason),
 }
 
@@ -102,6 +102,12 @@ impl Replies {
     /// Whether a switch of handlers waits in some place.
     pub(super) fn has_switch(&self) -> bool {
         self.places.iter().any(|place| matches!(place.answer, Some(Answer::Switch(_))))
+    }
+
+    /// Whether the first place holds a switch to a handler of another type.
+    pub(super) fn is_change_of_type_next(&self) -> bool {
+        let answer = self.places.front().and_then(|place| place.answer.as_ref());
+        matches!(answer, Some(Answer::Switch(exchange)) if exchange.changes_type())
     }
 
     pub(super) fn strand(&mut self) -> &Arc<Strand> {

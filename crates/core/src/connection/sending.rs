@@ -135,7 +135,7 @@ impl ConnectionMut<'_> {
         self.state.extras.as_mut()?.marks.as_mut()?.pop_passed()
     }
 
-    /// The `when_sent` callbacks that are left when it ends.
+    /// The `when_sent` callbacks that are left when it ends, or their handler leaves it.
     pub(crate) fn take_unsent_callbacks(&mut self) -> Vec<SentCallback> {
         let marks = self.state.extras.as_mut().and_then(|extras| extras.marks.take());
         marks.map_or_else(Vec::new, |marks| marks.into_unsent())

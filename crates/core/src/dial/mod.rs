@@ -70,6 +70,8 @@ impl Dialer {
         done: Option<DialCallback>,
     ) -> ConnId {
         if self.is_closed {
+            let why = format_args!("a connect was dropped, because its loop has stopped");
+            table.toolbox_mut().report_ignored(why);
             return ConnId::NOBODY;
         }
         let Target { endpoint, timeout, options, filters, preamble } = target;

@@ -6,7 +6,7 @@
 mod input;
 
 use std::any::Any;
-use std::io;
+use std::{fmt, io};
 
 use crate::api::Connection;
 use crate::callback::{Notice, Scope, TimerCallback};
@@ -145,7 +145,11 @@ impl<'a> Visit<'a> {
             }
             Answer::Call(callback) => self.call(|scope| callback.finish(scope)),
             Answer::Switch(exchange) => {
-                self.reactor.for_writing(self.slot).switch_handler(exchange)?;
+                if exchange.changes_type() {
+                    let cause = "the handler has switched before this output was sent";
+                    self.report_all_marks(io::ErrorKind::Other, &cause);
+                }
+                self.reactor.for_writing(self.slot).switch_handler(*exchange)?;
                 self.notify(Notice::Open);
                 Some(())
             }
@@ -199,13 +203,18 @@ impl<'a> Visit<'a> {
 
     /// Tells the `when_sent` callbacks that are left that their output was not sent.
     fn report_unsent(&mut self, reason: &CloseReason) {
-        self.report_sent();
         let kind = match reason {
             CloseReason::Io(error) => error.kind(),
             _ => io::ErrorKind::BrokenPipe,
         };
+        self.report_all_marks(kind, reason);
+    }
+
+    /// Runs every `when_sent` callback, with this error if its output has not been sent.
+    fn report_all_marks(&mut self, kind: io::ErrorKind, cause: &dyn fmt::Display) {
+        self.report_sent();
         for callback in self.connection_mut().take_unsent_callbacks() {
-            self.call(|scope| callback(scope, Err(io::Error::new(kind, reason.to_string()))));
+            self.call(|scope| callback(scope, Err(io::Error::new(kind, cause.to_string()))));
         }
     }
 

@@ -27,6 +27,9 @@ pub struct Stats {
     pub stalls: u64,
     /// Panics of your code that were caught, on the loops and on the pool.
     pub panics: u64,
+    /// Calls that did nothing, and whose callers could no longer be told, such as a callback for a
+    /// handler that its connection has left. Each is a mistake in the program, which the log names.
+    pub ignored_calls: u64,
     /// The [memory budget](crate::Limits::memory_bytes).
     pub memory_budget_bytes: usize,
     /// What counts against it now.
@@ -85,6 +88,7 @@ impl Stats {
             queued_jobs,
             stalls: watchdog.stalls(),
             panics: group.panics(),
+            ignored_calls: group.ports().iter().map(|it| it.counters().ignored_calls.get()).sum(),
             memory_budget_bytes: group.budget().limit_bytes(),
             memory_held_bytes: group.budget().held_bytes(),
             memory_spare_bytes: group.budget().spare_bytes(),

@@ -10,6 +10,7 @@ const OF_SERVER: &[Metric<Stats>] = &[
     ("queued_jobs", "Jobs that wait for a worker.", |stats| stats.queued_jobs as f64),
     ("stalls_total", "Turns long enough for a stall warning.", |stats| stats.stalls as f64),
     ("panics_total", "Panics that were caught.", |stats| stats.panics as f64),
+    ("ignored_calls_total", "Calls that did nothing.", |stats| stats.ignored_calls as f64),
     ("memory_budget_bytes", "The memory budget.", |stats| stats.memory_budget_bytes as f64),
     ("memory_held_bytes", "What counts against the budget.", |stats| {
         stats.memory_held_bytes as f64

@@ -18,6 +18,8 @@ pub(super) struct ConnectionTimer {
     pub(super) slot: u32,
     pub(super) rhythm: Rhythm,
     pub(super) period_ns: u64,
+    /// Its callback was written for the type of the connection's handler.
+    needs_handler: bool,
     /// Taken out while it runs. The connection's own deadline has none.
     pub(super) callback: Option<Box<dyn TimerCallback>>,
     /// Its neighbours in the chain of its connection's timers.
@@ -32,7 +34,7 @@ impl ConnectionTimer {
         period_ns: u64,
         callback: Option<Box<dyn TimerCallback>>,
     ) -> Self {
-        Self { slot, rhythm, period_ns, callback, previous: None, next: None }
+        Self { slot, rhythm, period_ns, needs_handler: false, callback, previous: None, next: None }
     }
 }
 
@@ -150,6 +152,11 @@ impl Timers {
         self.add_connection_timer(now.saturating_add(period_ns), timer)
     }
 
+    /// Has a timer that was just added end when its connection's handler changes its type.
+    pub(crate) fn tie_to_handler(&mut self, key: Key) {
+        Link::to(key).timer(&mut self.queue).needs_handler = true;
+    }
+
     /// Sets a timer that comes up as [`Due::Deadline`].
     pub(crate) fn add_deadline(&mut self, slot: u32, deadline: u64) -> Key {
         let timer = ConnectionTimer::new(slot, Rhythm::Once, 0, None);
@@ -193,15 +200,18 @@ impl Timers {
     }
 
     /// Cancels the timers whose callbacks were written for the type of the connection's handler.
-    pub(crate) fn cancel_handlers_timers(&mut self, slot: u32) {
+    /// Returns their number.
+    pub(crate) fn cancel_handlers_timers(&mut self, slot: u32) -> usize {
+        let mut count = 0;
         for key in self.chains.keys(&mut self.queue, slot) {
             if let Some(Timer::Connection(timer)) = self.queue.get_mut(key)
-                && matches!(timer.rhythm, Rhythm::Once | Rhythm::Every)
-                && timer.callback.is_some()
+                && timer.needs_handler
             {
                 self.remove_connection_timer(key);
+                count += 1;
             }
         }
+        count
     }
 
     /// Has [`Due::Silence`] come up each time that the connection has had no input for `period`.

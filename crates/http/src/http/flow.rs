@@ -4,7 +4,7 @@
 //! responses keep their order, and each request sees the effects of those before it.
 
 use bytes::Bytes;
-use spheromak_core::{Context, Error, InputHold, Result};
+use spheromak_core::{Context, Error, InputHold, Result, TimerId};
 
 use super::later::Promise;
 use super::pipe::Received;
@@ -35,6 +35,8 @@ pub struct Flow {
     download: Option<Box<Download>>,
     /// One for each reason why the input waits.
     holds: Vec<InputHold>,
+    /// The timer of the keep-alive timeout.
+    pub idle_timer: Option<TimerId>,
     /// The request being served is a HEAD.
     pub is_head: bool,
     /// The connection closes when it is idle, so the next response is the last.
@@ -114,8 +116,12 @@ impl Flow {
                 let switch = switch.downcast::<Switch<S>>();
                 let switch = switch.map_err(|_| "an upgrade was made for another server")?;
                 envelope.write(cx, response, &[]);
+                if let Some(timer) = self.idle_timer.take() {
+                    cx.cancel(timer);
+                }
                 switch(cx);
             }
+            Content::Mistake(text) => return Err(text.into()),
             body => {
                 envelope.write(cx, response, &[]);
                 response.recycle();

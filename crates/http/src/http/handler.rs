@@ -97,7 +97,10 @@ impl<S: 'static> Http<S> {
         };
         match self.limits.keep_alive_timeout.saturating_sub(idle) {
             Duration::ZERO if !idle.is_zero() => self.on_shutdown(cx),
-            left => _ = cx.after(left.max(Duration::from_millis(1)), Self::watch_idleness),
+            left => {
+                let delay = left.max(Duration::from_millis(1));
+                self.flow.idle_timer = Some(cx.after(delay, Self::watch_idleness));
+            }
         }
     }
 }

@@ -32,6 +32,8 @@ pub(super) enum Content<'a> {
     Promised(Promise),
     /// The change of handler that follows a 101. Its type depends on the loop's state.
     Switch(Box<dyn Any + Send>),
+    /// The response was put together wrongly, so sending it fails with this text.
+    Mistake(&'static str),
 }
 
 /// Where the pieces of a streamed body come from.
@@ -100,6 +102,7 @@ impl<'a> Response<'a> {
     }
 
     /// The response that `job` makes on the worker pool. Headers set on this one are added to it.
+    /// A body set on this one is an error, and the client gets 500.
     ///
     /// The connection's next request waits until then. Other connections do not.
     pub fn offload(job: impl FnOnce() -> Result<Response<'static>> + Send + 'static) -> Self {
@@ -182,9 +185,25 @@ impl<'a> Response<'a> {
         match mem::replace(&mut self.content, content) {
             // Without a call to drop it, a response is built in registers.
             unset @ Content::Borrowed(_) => mem::forget(unset),
+            Content::Job(_) | Content::Promised(_) | Content::Mistake(_) => {
+                self.content = Content::Mistake(
+                    "a body was set on Response::offload or Response::later; \
+                     set it on the response that the job or the Responder gives",
+                );
+            }
             replaced => drop(replaced),
         }
         self
+    }
+
+    /// Whether it has a body, or anything that would give it one.
+    pub(super) fn has_content(&self) -> bool {
+        match &self.content {
+            Content::Borrowed(bytes) => !bytes.is_empty(),
+            Content::Owned(bytes) => !bytes.is_empty(),
+            Content::Shared(bytes) => !bytes.is_empty(),
+            _ => true,
+        }
     }
 
     /// Lets `write` append whole header lines, which are not checked.

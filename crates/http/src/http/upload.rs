@@ -7,6 +7,7 @@ use spheromak_core::Result;
 
 use super::flow::{Cx, Flow};
 use super::request::Terms;
+use super::response::Content;
 use super::wire::{CONTINUE, Envelope};
 use super::{Http, Intake, OwnedRequest, Refusal, Request, Response};
 
@@ -55,7 +56,13 @@ impl<S: 'static> Http<S> {
             Intake::Collect => (Mode::Collect, limits.max_body as u64),
             Intake::CollectUpTo(bytes) => (Mode::Collect, bytes.min(limits.max_body) as u64),
             Intake::Stream => (Mode::Stream, limits.max_streamed_body),
-            Intake::Transform(response) => {
+            Intake::Transform(mut response) => {
+                if response.has_content() {
+                    response.content = Content::Borrowed(&[]);
+                    cx.report_ignored(format_args!(
+                        "the body of an Intake::Transform was dropped; use Exchange::write"
+                    ));
+                }
                 (Mode::Staged(response, Vec::new()), limits.max_streamed_body)
             }
             Intake::Refuse(mut response) => {

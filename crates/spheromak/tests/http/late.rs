@@ -4,7 +4,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 
-use spheromak::http::{Response, Router};
+use spheromak::Result;
+use spheromak::http::{Exchange, Intake, Request, Response, Router, Service};
 
 use crate::client::{get, head, post};
 use crate::rig::{self, KIB, assert_pattern, pattern};
@@ -120,5 +121,60 @@ fn a_routes_resume_does_not_let_the_next_request_pass_a_hold() {
         drop(hold);
         assert_eq!(client.reply().summary(), (200, "held"));
         assert_eq!(client.reply().summary(), (200, "next"));
+    });
+}
+
+#[test]
+fn a_body_on_a_response_that_comes_later_is_an_error() {
+    rig::everywhere(|rig| {
+        let router = Router::new()
+            .get("/job", |_, _| Ok(Response::offload(|| Ok(Response::ok())).text("a").text("b")))
+            .get("/later", |_, _| Ok(Response::later().0.json("{}")));
+        let server = serve(rig, router);
+        for path in ["/job", "/later"] {
+            assert_eq!(server.connect().fetch(get(path)).status, 500);
+        }
+        let is_report = |line: &&String| line.contains("a body was set on Response::offload");
+        assert_eq!(rig::logged().iter().filter(is_report).count(), 2);
+    });
+}
+
+#[test]
+fn an_upgrade_leaves_no_timer_to_report() {
+    rig::everywhere(|rig| {
+        let router = Router::new().get("/", |_, cx| Ok(cx.upgrade("echo", rig::echo().probe())));
+        let server = serve(rig, router);
+        let mut client = server.connect();
+        client.send(get("/"));
+        assert_eq!(client.reply_head().status, 101);
+        client.echo_pattern(0..KIB);
+        assert_eq!(server.handle().stats().ignored_calls, 0);
+    });
+}
+
+/// Gives a transformed response a body of its own.
+#[derive(Clone)]
+struct Prefixing;
+
+impl Service for Prefixing {
+    fn on_head(&mut self, _: Request<'_>, _: &mut Exchange) -> Result<Intake> {
+        Ok(Intake::Transform(Response::ok().text("dropped")))
+    }
+
+    fn on_body(&mut self, data: &[u8], _: bool, cx: &mut Exchange) -> Result<()> {
+        cx.write(data)
+    }
+
+    fn respond<'a>(&'a mut self, _: Request<'a>, _: &mut Exchange) -> Result<Response<'a>> {
+        Ok(Response::plain(405))
+    }
+}
+
+#[test]
+fn a_body_on_a_transformed_response_is_reported() {
+    rig::everywhere(|rig| {
+        let server = serve(rig, Prefixing);
+        assert_eq!(server.connect().fetch(post("/", 1) + "x").summary(), (200, "x"));
+        assert_eq!(server.handle().stats().ignored_calls, 1);
     });
 }

@@ -9,6 +9,7 @@ use spheromak::{CloseReason, Context, Handler, LoopContext, Result};
 use crate::dialect::{Dialect, NEWLINE, Records};
 use crate::ledger::{Ledger, Sender, Shared, check, trace};
 use crate::program::{Effect, Request};
+use crate::reports::{Bomb, note_panic};
 use crate::wire::line;
 use crate::{subscriptions, timers};
 
@@ -30,6 +31,7 @@ pub fn request_line(number: usize) -> String {
 
 /// Unlike `panic!`, it prints nothing.
 pub fn panic_as_planned() -> ! {
+    note_panic();
     resume_unwind(Box::new("as planned"))
 }
 
@@ -157,7 +159,9 @@ fn defer<D: Dialect>(cx: &mut Cx<D>, ledger: &mut Ledger, who: usize, effect: Ef
         Effect::Pause(delay) => {
             ledger.accounts[who].is_paused = true;
             cx.pause();
+            let duty = ledger.promise("a timer", Some(who));
             cx.after(delay, move |me, cx| {
+                me.ledger.lock().keep(duty);
                 me.enter(cx, &"resume").accounts[who].is_paused = false;
                 cx.resume();
             });
@@ -167,12 +171,15 @@ fn defer<D: Dialect>(cx: &mut Cx<D>, ledger: &mut Ledger, who: usize, effect: Ef
             cx.when_sent(move |me, cx, result| {
                 let mut ledger = me.enter(cx, &result);
                 ledger.keep(duty);
-                check!(ledger, result.is_ok() || cx.is_closing(), "{who} was told {result:?}");
+                let may_fail = cx.is_closing() || ledger.accounts[who].is_changing_dialect;
+                check!(ledger, result.is_ok() || may_fail, "{who} was told {result:?}");
             });
         }
         Effect::After(delay, effect) => {
             let (duty, due) = (ledger.promise("a timer", Some(who)), cx.now() + delay);
+            let bomb = Bomb;
             cx.after(delay, move |me, cx| {
+                bomb.defuse();
                 check!(me.ledger.lock(), cx.now() >= due, "{who}'s timer is early");
                 me.run_duty(cx, duty, *effect);
             });
@@ -327,7 +334,6 @@ impl<D: Dialect> Handler for Actor<D> {
         let is_owed = ledger.duties.values().any(|duty| *duty == ("when_sent", Some(who)));
         check!(ledger, !is_owed, "{who} closed before its when_sent ran");
         ledger.duties.retain(|_, duty| duty.1 != Some(who));
-        ledger.lapsed.retain(|_, of| *of != who);
         subscriptions::leave_at_close(cx, &mut ledger, who);
     }
 }

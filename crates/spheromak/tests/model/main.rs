@@ -17,6 +17,7 @@ mod links;
 mod orderings;
 mod program;
 mod reconnecting;
+mod reports;
 mod run;
 mod simulator;
 mod subscriptions;

@@ -278,7 +278,10 @@ impl Dice {
                 (1, |_| Effect::HalfClose),
                 (1, |_| Effect::Abort),
                 (1, |_| Effect::Panic),
-                (10, |d| Effect::Repeat(Repeat::Every, d.delay())),
+                (10, |d| {
+                    let kind = pick(&mut d.random, &[Repeat::Every, Repeat::Interval]);
+                    Effect::Repeat(kind, d.delay())
+                }),
                 (12, |d| {
                     let kind = pick(&mut d.random, &[Repeat::ReadIdle, Repeat::WriteIdle]);
                     Effect::Repeat(kind, IDLE_PERIOD)

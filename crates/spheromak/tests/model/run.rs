@@ -14,6 +14,7 @@ use crate::dialect::{NEWLINE, Records};
 use crate::far_end::Goodbye;
 use crate::ledger::{Account, Sender, Shared, check, trace};
 use crate::program::{Action, Program, Request};
+use crate::reports::check_counters;
 use crate::subscriptions::check_counts;
 use crate::transport::Transport;
 
@@ -227,6 +228,7 @@ impl Run<'_> {
         }
         let ledger = &mut *self.ledger.lock();
         ledger.caught_up();
+        check_counters(ledger, &self.server.handle().stats());
         for (who, (client, account)) in self.clients.iter().zip(&ledger.accounts).enumerate() {
             check!(ledger, account.id.is_some() || account.is_closing, "{who} never opened");
             check!(ledger, client.has_all_pongs() || !account.is_live(), "{who} lacks a pong");

@@ -1,4 +1,4 @@
-//! A connection's repeating timers: `every`, `on_read_idle` and `on_write_idle`.
+//! A connection's repeating timers: `every`, `on_interval`, `on_read_idle` and `on_write_idle`.
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ const BEATS: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Repeat {
     Every,
+    Interval,
     ReadIdle,
     WriteIdle,
 }
@@ -47,10 +48,12 @@ impl<D: Dialect> Actor<D> {
         let on_beat = move |cx: &mut Connection| beat(cx, &shared, who, index);
         let id = match kind {
             Repeat::Every => cx.every(period, move |_, cx| on_beat(cx)),
+            Repeat::Interval => cx.on_interval(period, on_beat),
             Repeat::ReadIdle => cx.on_read_idle(period, on_beat),
             Repeat::WriteIdle => cx.on_write_idle(period, on_beat),
         };
-        let (set_at, duty) = (cx.now(), Some(ledger.promise("a repeating timer", Some(who))));
+        let what = if kind == Repeat::Every { "a timer" } else { "a timer that needs no handler" };
+        let (set_at, duty) = (cx.now(), Some(ledger.promise(what, Some(who))));
         let timer = Timer { id, kind, period, set_at, due: set_at + period, beats: 0, duty };
         ledger.accounts[who].timers.all.push(timer);
     }
@@ -67,7 +70,7 @@ fn beat(cx: &mut Connection, shared: &Shared, who: usize, index: usize) {
     check!(ledger, now >= timer.due, "{who}'s timer {index} is early");
 
     let traffic_at = match timer.kind {
-        Repeat::Every => None,
+        Repeat::Every | Repeat::Interval => None,
         Repeat::ReadIdle => account.timers.read_at,
         Repeat::WriteIdle => account.timers.written_at,
     };
@@ -104,12 +107,11 @@ pub fn reset(cx: &mut Connection, ledger: &mut Ledger, who: usize, any: usize, d
     check!(ledger, was_set == timer.duty.is_some(), "resetting a timer of {who} gave {was_set}");
 }
 
-/// The handler's type has changed. The `every` timers of the old one would beat for ever with
-/// nobody to cancel them, unless the library has dropped them, so they are forgotten here.
+/// The handler's type has changed. The library must have dropped the `every` timers of the old one.
 pub fn forget_typed(cx: &mut Connection, ledger: &mut Ledger, who: usize) {
     for timer in &mut ledger.accounts[who].timers.all {
         if timer.kind == Repeat::Every {
-            cx.cancel(timer.id);
+            check!(ledger, !cx.cancel(timer.id), "{who} has kept a timer of its old handler");
             timer.duty = None;
         }
     }

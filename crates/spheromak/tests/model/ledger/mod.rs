@@ -12,6 +12,7 @@ use spheromak::{ConnId, Limits, SendError};
 pub use account::Account;
 
 use crate::program::{Burst, LONG_BYTES, LOSSY, Program, TOPICS};
+use crate::reports::Reports;
 use crate::transport::Transport;
 use crate::wire::line;
 
@@ -65,8 +66,7 @@ pub struct Ledger {
     made_at: Vec<Option<Instant>>,
     /// Callbacks that must run exactly once: what each is, and whose close lets it off.
     pub duties: BTreeMap<usize, (&'static str, Option<usize>)>,
-    /// Duties for a type of handler that their connection has left. They can run only if it returns.
-    pub lapsed: BTreeMap<usize, usize>,
+    pub reports: Reports,
     /// When the program's current action began. Whatever is entered now happens no sooner.
     pub now: Option<Instant>,
     /// Rises with everything that happens.
@@ -109,7 +109,8 @@ impl Ledger {
 
     pub fn keep(&mut self, duty: usize) {
         self.events += 1;
-        let was_due = self.duties.remove(&duty).is_some() || self.lapsed.remove(&duty).is_some();
+        let has_type_returned = self.reports.misaddressed.remove(&duty).is_some();
+        let was_due = self.duties.remove(&duty).is_some() || has_type_returned;
         check!(self, was_due, "a callback ran after its close");
     }
 
@@ -123,9 +124,16 @@ impl Ledger {
         }
         account.is_changing_dialect = false;
         account.dialect_changes.push(self.lines.len());
-        let own = self.duties.iter().filter(|(_, duty)| duty.1 == Some(who));
-        self.lapsed.extend(own.map(|(&duty, _)| (duty, who)));
-        self.duties.retain(|_, duty| duty.1 != Some(who));
+        self.duties.retain(|&duty, &mut (what, of)| {
+            match what {
+                _ if of != Some(who) => return true,
+                "a timer" => self.reports.dropped_timers += 1,
+                "a call" => _ = self.reports.misaddressed.insert(duty, who),
+                "when_sent" => check!(self, false, "{who} switched before its when_sent ran"),
+                _ => return true,
+            }
+            false
+        });
         true
     }
 

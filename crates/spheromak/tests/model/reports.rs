@@ -1,0 +1,59 @@
+//! What the server must have counted: each panic, and each call that did nothing.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use spheromak::Stats;
+
+use crate::actor::panic_as_planned;
+use crate::ledger::{Ledger, check};
+
+thread_local! {
+    /// A simulation runs on one thread, so these are all of its panics.
+    static PANICS: Cell<u64> = const { Cell::new(0) };
+}
+
+pub fn note_panic() {
+    PANICS.set(PANICS.get() + 1);
+}
+
+/// Panics if it is dropped, which happens to a closure that never runs.
+pub struct Bomb;
+
+impl Bomb {
+    pub fn defuse(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Bomb {
+    fn drop(&mut self) {
+        panic_as_planned();
+    }
+}
+
+pub struct Reports {
+    earlier_panics: u64,
+    /// The timers that switches have dropped.
+    pub dropped_timers: u64,
+    /// The duties of calls for a type of handler that their connection has left, each with that
+    /// connection. Such a call is reported, unless the type returns or the connection closes first.
+    pub misaddressed: BTreeMap<usize, usize>,
+}
+
+impl Default for Reports {
+    fn default() -> Self {
+        Self { earlier_panics: PANICS.get(), dropped_timers: 0, misaddressed: BTreeMap::new() }
+    }
+}
+
+/// Call it when everything has come to rest.
+pub fn check_counters(ledger: &mut Ledger, stats: &Stats) {
+    let Reports { earlier_panics, dropped_timers, misaddressed } = &ledger.reports;
+    let panics = PANICS.get() - earlier_panics;
+    let to_live = misaddressed.values().filter(|&&who| ledger.accounts[who].is_live()).count();
+    let expected = dropped_timers + to_live as u64..=dropped_timers + misaddressed.len() as u64;
+    let ignored = stats.ignored_calls;
+    check!(ledger, expected.contains(&ignored), "{ignored} calls are reported, not {expected:?}");
+    check!(ledger, stats.panics == panics, "{} panics are counted, not {panics}", stats.panics);
+}
