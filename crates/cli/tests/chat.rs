@@ -92,6 +92,30 @@ fn members_hear_their_own_room_only() {
 }
 
 #[test]
+fn the_notices_of_a_crowd_are_merged_and_count_everybody() {
+    const CROWD: usize = 300;
+
+    let chat = Chat::start();
+    let mut watcher = chat.enter("watcher");
+    let mut notices_until_all_have = |step: &str| {
+        let (mut people, mut notices) = (0, 0);
+        while people < CROWD {
+            let line = watcher.line();
+            assert!(line.trim_end().ends_with(step), "{line}");
+            let more: usize = line.split(' ').filter_map(|word| word.parse::<usize>().ok()).sum();
+            (people, notices) = (people + line.matches("guest").count() + more, notices + 1);
+        }
+        assert_eq!(people, CROWD);
+        notices
+    };
+    let mut crowd = Vec::from_iter((0..CROWD).map(|_| chat.connect()));
+    crowd.iter_mut().for_each(|guest| guest.write("guest\n"));
+    assert!(notices_until_all_have("joined #lobby") < CROWD / 5);
+    drop(crowd);
+    assert!(notices_until_all_have("left") < CROWD / 5);
+}
+
+#[test]
 fn every_line_ending_works_and_blank_lines_are_ignored() {
     let chat = Chat::start();
     let mut terminal = chat.enter("me");

@@ -95,9 +95,14 @@ impl Counters {
         *lock(&self.handler) = name;
     }
 
+    /// The connection whose callback runs now, or nobody.
+    pub(crate) fn running_id(&self) -> ConnId {
+        ConnId::from_bits(self.running.get())
+    }
+
     /// The connection whose callback runs now, and the type of its handler.
     pub(crate) fn running(&self) -> Option<(ConnId, &'static str)> {
-        let id = ConnId::from_bits(self.running.get());
+        let id = self.running_id();
         (id != ConnId::NOBODY).then(|| (id, *lock(&self.handler)))
     }
 

@@ -57,6 +57,17 @@ pub trait Handler<S = ()>: Sized + Send + 'static {
     /// not get that message, and gets those behind it. Close here if it must not miss any.
     fn on_skipped(&mut self, cx: &mut Context<Self, S>, skipped: &Skipped) {}
 
+    /// So many messages were not published, because the loops were far behind. That happens only to
+    /// code that [publishes](Connection::publish) through this connection from outside its
+    /// callbacks. By default this logs a warning.
+    fn on_publish_refused(&mut self, cx: &mut Context<Self, S>, count: usize) {
+        let id = cx.id();
+        cx.log(
+            log::Level::Warn,
+            format_args!("{count} publications of connection {id} were refused"),
+        );
+    }
+
     /// The peer has finished sending; it may still be reading. By default this closes.
     ///
     /// It comes after the last frame, and only once no job, ticket or

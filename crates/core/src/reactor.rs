@@ -134,8 +134,8 @@ impl Reactor {
 
     /// Like [`links_mut`](Self::links_mut), for a step that may close the other end of a link.
     /// That end may be a subscriber, so what this loop has published before comes first.
-    pub(crate) fn links_for_closing(&mut self) -> (&mut Links, &mut Table) {
-        self.send_publications();
+    pub(crate) fn links_for_closing(&mut self, slot: u32) -> (&mut Links, &mut Table) {
+        self.catch_up_link(slot);
         self.links_mut()
     }
 
@@ -228,6 +228,7 @@ impl Reactor {
             || self.mailroom.has_unacknowledged()
             || self.jobs.has_pending()
             || self.dialer.has_lookups()
+            || self.topics.has_waiting()
             || self.topics.has_unobserved()
     }
 
@@ -239,6 +240,7 @@ impl Reactor {
         let started_at = self.toolbox().clock_at(self.turn.started);
         self.toolbox().counters().begin_turn(started_at);
         self.shared.watchdog().rouse();
+        self.topics.begin_turn(&self.table);
         self.table.renew_shares();
 
         let had_events = self.dispatch_events(state);
@@ -325,7 +327,7 @@ impl Reactor {
         // A chore may close a subscriber, which must have had what was published before.
         self.send_publications();
         match chore {
-            Chore::Routine(Routine::SweepIdle) => self.table.sweep_idle(),
+            Chore::Routine(Routine::SweepIdle) => self.sweep_idle(),
             Chore::Routine(Routine::SweepStalled) => self.table.sweep_stalled(),
             Chore::Routine(Routine::SweepLagging) => self.table.sweep_lagging(),
             Chore::Routine(Routine::RecheckPublishers) => {
@@ -336,12 +338,22 @@ impl Reactor {
             }
             Chore::Routine(Routine::MakeRoom) => self.relief.make_room(&self.table),
             Chore::Routine(Routine::Tidy) => self.tidy(),
-            Chore::LookAtLink(slot) => self.links.look(&mut self.table, slot),
+            Chore::LookAtLink(slot) => {
+                self.catch_up_link(slot);
+                self.links.look(&mut self.table, slot)
+            }
             Chore::Redial(pause) => self.dialer.resume(&mut self.table, pause),
             Chore::ResumeAccepting(id) => self.acceptors.resume(self.table.toolbox_mut(), id),
             Chore::ServeWatch(id) => self.serve_watch(state, id, Ready::empty()),
             Chore::EndDrain => self.toolbox_mut().advance_phase(Phase::Stopping),
         }
+    }
+
+    fn sweep_idle(&mut self) {
+        if self.topics.has_waiting() {
+            self.table.nearly_idle_slots().into_iter().for_each(|slot| self.catch_up(slot));
+        }
+        self.table.sweep_idle();
     }
 
     /// Takes the tasks from the port, once those taken before have run. Returns whether there were any.
@@ -417,7 +429,8 @@ impl Reactor {
         if self.needs_exchange() {
             self.exchange_mail();
         }
-        self.mailroom.acknowledge();
+        self.topics.deliver_waiting(&mut self.table);
+        self.mailroom.acknowledge(self.topics.waiting_bytes());
         if let Some(observation) = self.topics.take_observation() {
             self.run_observer(observation);
         }
@@ -514,7 +527,7 @@ impl Reactor {
         self.guard(WHAT, |this| this.toolbox_mut().driver.wait(Wait::Now));
         self.guard(WHAT, |this| this.dispatch_events(state));
         self.guard(WHAT, |this| this.watches.remove_all(this.table.toolbox_mut()));
-        self.mailroom.acknowledge();
+        self.mailroom.acknowledge(0);
         self.shared.loop_finished();
     }
 
@@ -575,9 +588,20 @@ impl Reactor {
     /// Sees to it that a subscriber has had what this loop has published.
     #[inline(always)]
     fn catch_up(&mut self, slot: u32) {
-        if self.topics.has_open_batch() && self.topics.is_subscriber(slot) {
-            self.send_publications();
+        if self.topics.has_undelivered() && self.topics.is_subscriber(slot) {
+            self.catch_up_subscriber(slot);
         }
+    }
+
+    #[inline(never)]
+    fn catch_up_subscriber(&mut self, slot: u32) {
+        self.send_publications();
+        self.topics.catch_up(&mut self.table, slot);
+    }
+
+    /// Catches up both ends of a link.
+    fn catch_up_link(&mut self, slot: u32) {
+        self.links.partner(slot).into_iter().chain([slot]).for_each(|end| self.catch_up(end));
     }
 
     #[inline]
@@ -631,6 +655,7 @@ impl Reactor {
         let Some(slot) = self.table.find(to) else {
             return self.toolbox_mut().discard("a message", content);
         };
+        self.topics.catch_up(&mut self.table, slot);
         match content {
             Content::Message(kind, payload) => {
                 self.table.get_mut(slot).deliver_message(kind, &payload)
@@ -687,7 +712,7 @@ impl Reactor {
     /// told next, and then it is [dismantled](Self::dismantle).
     pub(crate) fn end_connection(&mut self, slot: u32) -> Ending {
         if self.table.get(slot).is_linked() {
-            let (links, table) = self.links_for_closing();
+            let (links, table) = self.links_for_closing(slot);
             links.unlink(table, slot);
         }
         // Every field is named, so that a new part does not compile until it is considered here.
@@ -752,6 +777,7 @@ impl Reactor {
     fn depart(&mut self, slot: u32, stream: Stream) -> Result<(), Stream> {
         // What it has sent from here must be on its way before anything that it sends from there.
         self.exchange_mail();
+        self.catch_up(slot);
         let (connection, here) = (self.table.get(slot), self.toolbox().loop_index());
         let there = connection.destination().unwrap_or(here);
         if there == here

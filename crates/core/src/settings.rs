@@ -102,6 +102,10 @@ pub struct Limits {
     /// Closes a subscriber that has been over the [backlog limit](Self::backlog_bytes) for this
     /// long without a break, and at most an eighth longer. Default: 10 s.
     pub lag_timeout: Duration,
+    /// How much a loop delivers to subscribers in one turn. Each subscriber that is written to counts
+    /// as 8 KiB more. The rest follows in the next turns, so that a crowd holds up nobody else.
+    /// Default: 16 MiB, which is about 2,000 subscribers.
+    pub fan_out_bytes: usize,
     /// Stands in for the high-water mark in pausing input on outbound connections, and where the
     /// codec [reads ahead](crate::codec::Codec::READS_AHEAD). If the peer then reads nothing for two
     /// seconds, it may be blocked in a write, so as much input again is taken and kept for later. A
@@ -147,6 +151,7 @@ impl Default for Limits {
             high_water_bytes: 256 * KIB,
             backlog_bytes: 8 * MIB,
             lag_timeout: Duration::from_secs(10),
+            fan_out_bytes: 16 * MIB,
             read_ahead_bytes: 256 * MIB,
             loop_read_ahead_bytes: 1024 * MIB,
             input_bytes: 1024 * MIB,

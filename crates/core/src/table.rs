@@ -282,6 +282,11 @@ impl Table {
         }
     }
 
+    /// The connections that the next idle sweep may close.
+    pub(crate) fn nearly_idle_slots(&self) -> Vec<u32> {
+        (0..self.slots.len() as u32).filter(|&slot| self.get(slot).is_nearly_idle()).collect()
+    }
+
     fn plan_idle_sweep(&mut self) {
         if let Some(timeout) = self.toolbox.limits().idle_timeout {
             self.toolbox.plan_routine(Routine::SweepIdle, sweep_period(timeout));

@@ -1,8 +1,10 @@
 //! One person in the chat, whichever protocol brought them. A room is a topic, and nothing more.
 
-use spheromak::Connection;
+use spheromak::{Connection, Context};
 
 use super::event::{Event, printable};
+use super::topic_of;
+use super::traffic::{self, Step, Traffic};
 
 /// In characters.
 pub const LONGEST_MESSAGE: usize = 2000;
@@ -27,85 +29,85 @@ impl Default for Member {
 
 impl Member {
     /// Acts on a line that the member typed. One that is refused gets a note, and changes nothing.
-    pub fn hear(&mut self, connection: &mut Connection<'_>, line: &str) {
-        if let Err(refusal) = self.act(connection, line.trim_end()) {
-            tell(connection, Event::Note(&refusal));
+    pub fn hear<H>(&mut self, cx: &mut Context<H, Traffic>, line: &str) {
+        if let Err(refusal) = self.act(cx, line.trim_end()) {
+            tell(cx, Event::Note(&refusal));
         }
     }
 
     /// Tells the room that the member has gone.
-    pub fn leave(&self, connection: &mut Connection<'_>) {
+    pub fn leave<H>(&self, cx: &mut Context<H, Traffic>) {
         if let Some(name) = &self.name {
-            connection.unsubscribe(self.topic());
-            self.announce(connection, Event::Note(&format!("{name} left")));
+            cx.unsubscribe(self.topic());
+            traffic::report(&mut cx.event_loop(), &self.room, name, Step::Left);
         }
     }
 
-    fn act(&mut self, connection: &mut Connection<'_>, line: &str) -> Result<(), String> {
+    fn act<H>(&mut self, cx: &mut Context<H, Traffic>, line: &str) -> Result<(), String> {
         let command = match line.strip_prefix('/') {
             None if line.is_empty() => return Ok(()),
-            None => return self.say(connection, line),
-            Some(text) if text.starts_with('/') => return self.say(connection, text),
+            None => return self.say(cx, line),
+            Some(text) if text.starts_with('/') => return self.say(cx, text),
             Some(command) => command,
         };
         let (command, argument) = command.split_once(' ').unwrap_or((command, ""));
         match command.to_lowercase().as_str() {
-            "name" | "nick" => self.rename(connection, checked_name(argument)?),
+            "name" | "nick" => self.rename(cx, checked_name(argument)?),
             "join" => {
                 let room = argument.trim().trim_start_matches('#').to_lowercase();
-                self.join(connection, checked_name(&room)?);
+                self.join(cx, checked_name(&room)?);
             }
             "who" => {
-                let (count, room) = (connection.subscribers(self.topic()), &self.room);
+                let (count, room) = (cx.subscribers(self.topic()), &self.room);
                 let note = format!("{count} in #{room} on this server");
-                tell(connection, Event::Note(&note));
+                tell(cx, Event::Note(&note));
             }
-            "quit" => connection.close(),
-            "help" => tell(connection, Event::Note(HELP)),
+            "quit" => cx.close(),
+            "help" => tell(cx, Event::Note(HELP)),
             _ => return Err(format!("No such command. {HELP}")),
         }
         Ok(())
     }
 
     /// The first thing that a member says is their name.
-    fn say(&mut self, connection: &mut Connection<'_>, text: &str) -> Result<(), String> {
+    fn say<H>(&mut self, cx: &mut Context<H, Traffic>, text: &str) -> Result<(), String> {
         match &self.name {
-            None => self.rename(connection, checked_name(text)?),
+            None => self.rename(cx, checked_name(text)?),
             Some(_) if text.chars().count() > LONGEST_MESSAGE => {
                 return Err(format!("Not sent: the limit is {LONGEST_MESSAGE} characters."));
             }
-            Some(name) => self.announce(connection, Event::Say { name, text }),
+            Some(name) => self.announce(cx, Event::Say { name, text }),
         }
         Ok(())
     }
 
-    fn rename(&mut self, connection: &mut Connection<'_>, name: String) {
+    fn rename<H>(&mut self, cx: &mut Context<H, Traffic>, name: String) {
         let Some(old) = self.name.replace(name.clone()) else {
-            return self.enter(connection);
+            return self.enter(cx);
         };
         let room = &self.room;
-        tell(connection, Event::You { name: &name, room });
+        tell(cx, Event::You { name: &name, room });
         if old != name {
-            self.announce(connection, Event::Note(&format!("{old} is now {name}")));
+            self.announce(cx, Event::Note(&format!("{old} is now {name}")));
         }
     }
 
-    fn join(&mut self, connection: &mut Connection<'_>, room: String) {
+    fn join<H>(&mut self, cx: &mut Context<H, Traffic>, room: String) {
         if room != self.room {
-            self.leave(connection);
+            self.leave(cx);
             self.room = room;
-            self.enter(connection);
+            self.enter(cx);
         }
     }
 
-    fn enter(&self, connection: &mut Connection<'_>) {
+    fn enter<H>(&self, cx: &mut Context<H, Traffic>) {
         let (Some(name), room) = (&self.name, &self.room) else {
             return;
         };
-        connection.subscribe(NOTICES);
-        connection.subscribe(self.topic());
-        tell(connection, Event::You { name, room });
-        self.announce(connection, Event::Note(&format!("{name} joined #{room}")));
+        cx.subscribe(NOTICES);
+        cx.subscribe(self.topic());
+        tell(cx, Event::You { name, room });
+        traffic::report(&mut cx.event_loop(), room, name, Step::Joined);
     }
 
     fn announce(&self, connection: &mut Connection<'_>, event: Event<'_>) {
@@ -113,7 +115,7 @@ impl Member {
     }
 
     fn topic(&self) -> String {
-        format!("chat:{}", self.room)
+        topic_of(&self.room)
     }
 }
 

@@ -3,6 +3,7 @@
 mod event;
 mod member;
 mod telnet;
+mod traffic;
 
 use spheromak::backplane::{Backplane, Status};
 use spheromak::http::{Http, Response, Router};
@@ -12,6 +13,7 @@ use spheromak::{CloseReason, Context, Handler, LoopContext, Result, Server};
 use self::event::Event;
 use self::member::{Member, NOTICES, tell};
 use self::telnet::Telnet;
+use self::traffic::Traffic;
 use crate::options::Options;
 
 #[derive(clap::Args)]
@@ -30,8 +32,8 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
     let router = Router::new()
         .get("/", |_, _| Ok(Response::ok().html(include_str!("page.html"))))
         .get("/ws", move |request, cx| Ok(config.upgrade(&request, cx, Browser::default())));
-    let mut server =
-        Server::new().listen(options.listener(8000)?, move || Http::new(router.clone()));
+    let mut server = Server::with_state(|_| Traffic::default())
+        .listen(options.listener(8000)?, move || Http::new(router.clone()));
     if let Some(address) = args.telnet {
         options.warn_of_plain_port("--telnet");
         server = server.listen(address, Terminal::default);
@@ -42,7 +44,11 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
     options.run(server)
 }
 
-fn report_reach(cx: &mut LoopContext, status: Status<'_>) {
+fn topic_of(room: &str) -> String {
+    format!("chat:{room}")
+}
+
+fn report_reach(cx: &mut LoopContext<Traffic>, status: Status<'_>) {
     let note = match status {
         Status::Up => "The other servers are in reach again.",
         Status::Down(_) => "The other servers are out of reach; only people on this one hear you.",
@@ -54,15 +60,15 @@ fn report_reach(cx: &mut LoopContext, status: Status<'_>) {
 #[derive(Default)]
 struct Browser(Member);
 
-impl Handler for Browser {
+impl Handler<Traffic> for Browser {
     type Codec = WebSocket;
 
-    fn on_message(&mut self, cx: &mut Context<Self>, message: Message<'_>) -> Result<()> {
+    fn on_message(&mut self, cx: &mut Context<Self, Traffic>, message: Message<'_>) -> Result<()> {
         self.0.hear(cx, message.text()?);
         Ok(())
     }
 
-    fn on_close(&mut self, cx: &mut Context<Self>, _: &CloseReason) {
+    fn on_close(&mut self, cx: &mut Context<Self, Traffic>, _: &CloseReason) {
         self.0.leave(cx);
     }
 }
@@ -70,20 +76,20 @@ impl Handler for Browser {
 #[derive(Default)]
 struct Terminal(Member);
 
-impl Handler for Terminal {
+impl Handler<Traffic> for Terminal {
     type Codec = Telnet;
 
-    fn on_open(&mut self, cx: &mut Context<Self>) {
+    fn on_open(&mut self, cx: &mut Context<Self, Traffic>) {
         tell(cx, Event::Note("Welcome to spheromak chat; /help lists the commands."));
         tell(cx, Event::Note("What is your name?"));
     }
 
-    fn on_message(&mut self, cx: &mut Context<Self>, line: String) -> Result<()> {
+    fn on_message(&mut self, cx: &mut Context<Self, Traffic>, line: String) -> Result<()> {
         self.0.hear(cx, &line);
         Ok(())
     }
 
-    fn on_close(&mut self, cx: &mut Context<Self>, _: &CloseReason) {
+    fn on_close(&mut self, cx: &mut Context<Self, Traffic>, _: &CloseReason) {
         self.0.leave(cx);
     }
 }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::Connection;
 use crate::callback::TopicObserver;
 use crate::codec::Message;
+use crate::connection::Hold;
 use crate::error::SendError;
 use crate::reactor::Reactor;
 use crate::topics::{Lag, Reach};
@@ -43,7 +44,15 @@ impl Connection<'_> {
     }
 
     /// Publishes to the subscribers on all loops, this connection too if it is one. Each one's own
-    /// encoder frames the message. If the loops fall behind, this connection's input pauses.
+    /// encoder frames the message.
+    ///
+    /// If the loops fall behind, this connection's input [pauses](Self::is_publishing_paused). If it
+    /// goes on publishing until they are far behind, its timers and its other callbacks wait too. So
+    /// nothing is lost. To be refused instead, publish with [`Reactor::publish`].
+    ///
+    /// Code that has this connection from [`Reactor::connection`] cannot be made to wait. Its
+    /// message is then refused, and the handler gets
+    /// [`on_publish_refused`](crate::Handler::on_publish_refused).
     pub fn publish(&mut self, topic: impl AsRef<[u8]>, payload: impl AsRef<[u8]>) {
         self.publish_as(topic, 0, payload);
     }
@@ -53,6 +62,12 @@ impl Connection<'_> {
         let message = Message::published(topic.as_ref(), payload.as_ref()).with_kind(kind);
         let (slot, (topics, table)) = (self.slot(), self.topics_mut());
         topics.publish_from(table, slot, Reach::Everywhere, message);
+    }
+
+    /// Whether this connection is paused because it has published faster than the loops deliver.
+    /// A callback that publishes a long stream should stop at this, and go on from a timer.
+    pub fn is_publishing_paused(&self) -> bool {
+        self.table().get(self.slot()).is_held_by(Hold::Publishing)
     }
 
     /// Publishes a message that this connection has brought from another node. It reaches the

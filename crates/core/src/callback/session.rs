@@ -20,6 +20,7 @@ pub(crate) enum Notice<'a> {
     Shutdown,
     Moved,
     Skipped(&'a Skipped),
+    PublishRefused(usize),
     /// The peer has been silent for so many periods in a row.
     Silence(u32),
     /// The codec is to write its last words.
@@ -179,6 +180,7 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
             Notice::Shutdown => self.handler.on_shutdown(cx),
             Notice::Moved => self.handler.on_moved(cx),
             Notice::Skipped(skipped) => self.handler.on_skipped(cx, skipped),
+            Notice::PublishRefused(count) => self.handler.on_publish_refused(cx, count),
             Notice::Silence(periods) => self.codec.on_silence(cx, periods),
             Notice::Farewell(reason) => self.codec.farewell(reason, cx.farewell_buffer()),
             Notice::Close(reason) => self.handler.on_close(cx, reason),

@@ -34,6 +34,8 @@ pub(super) struct Extras {
     pub(super) skipped: Option<Box<Skipped>>,
     /// For how many sweeps it has been too far behind its topics.
     pub(super) lag_sweeps: Option<u8>,
+    /// How many of its publications were refused, until the handler is told.
+    pub(super) refused_publications: u32,
     /// With the key of its timer.
     pub(super) deadline: Option<(Deadline, Key)>,
     pub(super) close_reason: Option<CloseReason>,
@@ -64,6 +66,7 @@ impl Extras {
             parked,
             skipped,
             lag_sweeps,
+            refused_publications,
             deadline,
             close_reason,
             destination,
@@ -84,6 +87,7 @@ impl Extras {
             && parked.is_none()
             && skipped.is_none()
             && lag_sweeps.is_none()
+            && *refused_publications == 0
             && deadline.is_none()
             && close_reason.is_none()
             && destination.is_none()

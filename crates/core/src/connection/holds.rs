@@ -15,6 +15,8 @@ pub(crate) enum Hold {
     Replies,
     /// It publishes faster than the loops deliver.
     Publishing,
+    /// It has gone on publishing without input, so its timers and other callbacks wait too.
+    Callbacks,
     /// It has had its share of this turn.
     TurnShare,
     /// Another handler is about to take over.

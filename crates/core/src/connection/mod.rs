@@ -26,6 +26,7 @@ mod notices;
 mod opening;
 mod output;
 mod pace;
+mod publishing;
 mod receiving;
 mod relaying;
 mod replies;
@@ -186,6 +187,12 @@ impl ConnectionState {
     pub(crate) fn put_session_back(&mut self, session: Box<dyn Session>) {
         let displaced = self.session.replace(session);
         debug_assert!(displaced.is_none(), "a callback ran inside another");
+    }
+
+    /// Whether it is to be flushed in this turn already.
+    #[inline]
+    pub(crate) fn is_scheduled(&self) -> bool {
+        self.need != Need::Nothing
     }
 
     /// Returns the service that it needs, which it is about to get.

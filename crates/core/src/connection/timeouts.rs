@@ -71,6 +71,11 @@ impl ConnectionState {
             && self.holds.is_only(Hold::Output)
     }
 
+    /// Whether the next idle sweep may close it.
+    pub(crate) fn is_nearly_idle(&self) -> bool {
+        self.activity.idle_sweeps >= SWEEPS
+    }
+
     pub(super) fn is_lingering(&self) -> bool {
         self.deadline() == Some(Deadline::Linger)
     }

@@ -155,6 +155,10 @@ impl Links {
         debug_assert!(end.is_none_or(|end| end.partner.is_none() && end.vigil.is_none()));
     }
 
+    pub(crate) fn partner(&self, slot: u32) -> Option<u32> {
+        self.ends.get(slot)?.partner
+    }
+
     pub(crate) fn shrink(&mut self) {
         self.ends.shrink();
     }

@@ -195,11 +195,14 @@ impl Mailroom {
     ///
     /// The loop does this only when it is about to flush. If it did so at every delivery, a flood could
     /// fill the subscribers' queues within one turn, before any of them had a chance to send.
+    /// What still waits to be delivered, `waiting_bytes`, goes on counting.
     #[inline]
-    pub(crate) fn acknowledge(&mut self) {
-        if self.has_unacknowledged() {
+    pub(crate) fn acknowledge(&mut self, waiting_bytes: usize) {
+        if self.unacknowledged_bytes > waiting_bytes {
             let port = self.post.group().port(self.loop_index);
-            port.remove_unread(mem::take(&mut self.unacknowledged_bytes));
+            port.remove_unread(
+                mem::replace(&mut self.unacknowledged_bytes, waiting_bytes) - waiting_bytes,
+            );
         }
     }
 }

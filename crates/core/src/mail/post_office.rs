@@ -64,7 +64,7 @@ impl PostOffice {
         }
         let mut batch = Publications::new(None);
         batch.push(Reach::Everywhere, message);
-        self.dispatch([Mail::Published(Arc::new(batch))], None);
+        self.dispatch([Mail::Published(batch.seal(self.group.budget()))], None);
         Ok(())
     }
 

@@ -48,7 +48,7 @@ impl<'a> Visit<'a> {
         }
         self.reactor.deliver_waiting_publications();
         self.open_if_ready();
-        if self.connection().life().takes_callbacks() {
+        if self.connection().life().takes_callbacks() && !self.connection().are_callbacks_paused() {
             self.run_owed_callbacks();
             self.report_skipped();
             self.write_answers();
@@ -61,7 +61,7 @@ impl<'a> Visit<'a> {
             self.report_eof();
         }
         if self.connection().is_linked() {
-            let (links, table) = self.reactor.links_for_closing();
+            let (links, table) = self.reactor.links_for_closing(self.slot);
             links.advance(table, self.slot);
         }
         self.connection_mut().flush();
@@ -161,6 +161,9 @@ impl<'a> Visit<'a> {
     fn report_skipped(&mut self) {
         if let Some(skipped) = self.connection_mut().take_skipped() {
             self.notify(Notice::Skipped(&skipped));
+        }
+        if let count @ 1.. = self.connection_mut().take_refused_publications() {
+            self.notify(Notice::PublishRefused(count as usize));
         }
     }
 

@@ -6,8 +6,10 @@ mod chore;
 mod of_connections;
 mod silences;
 mod stamps;
+mod suspension;
 mod timer_queue;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub(crate) use chore::{Chore, Routine};
@@ -20,6 +22,7 @@ use chore::Planned;
 use of_connections::{Chains, ConnectionTimer};
 use silences::Silences;
 use stamps::Stamps;
+use suspension::Suspension;
 use timer_queue::TimerQueue;
 
 enum Timer {
@@ -62,7 +65,7 @@ pub(crate) enum Due {
         slot: u32,
         periods: u32,
     },
-    /// An idle timer has found that its connection was not idle, and has been set again.
+    /// A timer is held back, or has found that its connection was not idle.
     Nothing,
 }
 
@@ -76,6 +79,8 @@ pub(crate) struct Timers {
     /// Since when the input is paused, for the connections whose reads are stamped.
     pauses: Stamps,
     silences: Silences,
+    /// By the connection's slot.
+    suspensions: BTreeMap<u32, Suspension>,
 }
 
 impl Timers {
@@ -89,6 +94,7 @@ impl Timers {
             writes: Stamps::default(),
             pauses: Stamps::default(),
             silences: Silences::default(),
+            suspensions: BTreeMap::new(),
         }
     }
 
@@ -107,6 +113,9 @@ impl Timers {
     pub(crate) fn pop_due(&mut self, now: u64, is_held: impl Fn(u32) -> bool) -> Option<Due> {
         let check_due = self.silences.next_deadline().filter(|&due| due <= now);
         if let Some((key, due)) = self.queue.pop_due(check_due.unwrap_or(now)) {
+            if self.hold_back(key, due) {
+                return Some(Due::Nothing);
+            }
             return Some(self.fire(key, due, now, is_held));
         }
         check_due?;

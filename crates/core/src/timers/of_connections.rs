@@ -268,6 +268,7 @@ impl Timers {
 
     /// Takes out all that is kept for a connection that closes or moves.
     pub(crate) fn detach(&mut self, slot: u32) -> DetachedTimers {
+        self.end_suspension(slot);
         let mut timers = Vec::new();
         for key in self.chains.keys(&mut self.queue, slot) {
             if let Some((deadline, timer)) = self.remove_connection_timer(key) {

@@ -152,6 +152,11 @@ impl<T> TimerQueue<T> {
         true
     }
 
+    /// Whether the timer has come due, and has been neither reset nor removed since.
+    pub(crate) fn is_unset(&mut self, key: Key) -> bool {
+        self.entry(key).is_some_and(|entry| entry.deadline == u64::MAX)
+    }
+
     /// Returns the timer's deadline and value.
     #[inline]
     pub(crate) fn remove(&mut self, key: Key) -> Option<(u64, T)> {

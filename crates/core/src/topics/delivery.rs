@@ -1,80 +1,112 @@
-//! Queueing published messages for a loop's subscribers.
+//! Queueing one run of published messages for subscribers.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::Lag;
 use super::publications::{Publications, Run};
-use super::roster::{Roster, Subscribers};
+use super::roster::Subscribers;
 use crate::codec::Encoder;
 use crate::error::Skipped;
 use crate::table::Table;
 
-/// One run, framed by each encoder that has been needed so far. Each comes with what it has refused.
-type Framings = Vec<(Encoder, (Bytes, Option<Skipped>))>;
+/// Work is counted in bytes copied. This is what queueing a run for a subscriber costs beside those.
+pub(super) const QUEUEING_WORK: usize = 128;
+/// What the system call costs that sends a subscriber's output.
+const WRITE_WORK: usize = 8 * 1024;
 
-/// Queues the messages for all their subscribers, or `only` for those in these slots.
-pub(super) fn deliver(
-    table: &mut Table,
-    roster: &Roster,
-    publications: &Publications,
-    only: Option<&BTreeSet<u32>>,
-) {
-    let mut framings = Framings::new();
-    for run in publications.runs() {
-        let Some(subscribers) = roster.subscribers(publications.topic(run)) else {
-            continue;
-        };
-        framings.clear();
-        let mut deliver_to = |&slot: &u32| {
-            let encoder = table.get(slot).encoder();
-            let known = framings.iter().position(|known| std::ptr::fn_addr_eq(known.0, encoder));
-            let index = known.unwrap_or_else(|| {
-                framings.push((encoder, frame(table, publications, run, encoder)));
-                framings.len() - 1
-            });
-            let (bytes, skipped) = &framings[index].1;
-            if let Some(skipped) = skipped {
-                table.get_mut(slot).note_skipped(skipped);
-            }
-            if !bytes.is_empty() {
-                deliver_run(table, subscribers, slot, bytes);
-            }
-        };
-        match only {
-            None => subscribers.slots().iter().for_each(&mut deliver_to),
-            Some(slots) => subscribers.slots().intersection(slots).for_each(&mut deliver_to),
-        }
-    }
+/// A run on its way to its subscribers.
+pub(super) struct Delivery {
+    batch: Arc<Publications>,
+    run_index: usize,
+    /// One for each encoder that has been needed so far.
+    framings: Vec<Framing>,
 }
 
-fn frame(
-    table: &mut Table,
-    publications: &Publications,
-    run: &Run,
+/// A run as one encoder frames it.
+struct Framing {
     encoder: Encoder,
-) -> (Bytes, Option<Skipped>) {
-    let (framed, skipped) = publications.frame(run, encoder);
-    if let Some(skipped) = &skipped {
-        let topic = publications.topic(run);
-        let topic = topic[..topic.len().min(100)].escape_ascii();
-        table.toolbox_mut().log(log::Level::Warn, format_args!("on the topic {topic}, {skipped}"));
-    }
-    (framed.into(), skipped)
+    bytes: Bytes,
+    /// The messages that the encoder has refused.
+    skipped: Option<Skipped>,
 }
 
-#[inline]
-fn deliver_run(table: &mut Table, subscribers: &Subscribers, slot: u32, bytes: &Bytes) {
-    let mut connection = table.get_mut(slot);
-    if !connection.is_full() {
-        return connection.deliver_bytes(bytes);
+impl Delivery {
+    pub(super) fn new(batch: &Arc<Publications>, run_index: usize) -> Self {
+        Self { batch: batch.clone(), run_index, framings: Vec::new() }
     }
-    match subscribers.lag(slot) {
-        Lag::Disconnect => {
-            connection.deliver_bytes(bytes);
-            connection.watch_lag();
+
+    /// Turns to another run of the same batch.
+    pub(super) fn turn_to(&mut self, run_index: usize) {
+        self.run_index = run_index;
+        self.framings.clear();
+    }
+
+    /// What the run counts for while the loop has yet to deliver it.
+    pub(super) fn weight(&self) -> usize {
+        self.batch.weight_of(self.run())
+    }
+
+    /// About the most work that it can take to deliver the run to all of `subscribers`.
+    pub(super) fn most_work(&self, subscribers: &Subscribers) -> usize {
+        subscribers.slots().len().saturating_mul(QUEUEING_WORK + WRITE_WORK + self.weight())
+    }
+
+    /// Queues the run for one of its topic's `subscribers`. Returns the work that this has caused.
+    #[inline]
+    pub(super) fn deliver(
+        &mut self,
+        table: &mut Table,
+        subscribers: &Subscribers,
+        slot: u32,
+    ) -> usize {
+        let Framing { bytes, skipped, .. } = self.framing(table, table.get(slot).encoder());
+        let mut connection = table.get_mut(slot);
+        let write_work = if connection.is_scheduled() { 0 } else { WRITE_WORK };
+        if let Some(skipped) = skipped {
+            connection.note_skipped(skipped);
         }
-        Lag::DropOldest { keep_bytes } => connection.park(bytes, keep_bytes),
+        if bytes.is_empty() {
+            return QUEUEING_WORK;
+        }
+        if connection.is_full() {
+            match subscribers.lag(slot) {
+                Lag::Disconnect => {
+                    connection.deliver_bytes(bytes);
+                    connection.watch_lag();
+                }
+                Lag::DropOldest { keep_bytes } => connection.park(bytes, keep_bytes),
+            }
+        } else {
+            connection.deliver_bytes(bytes);
+        }
+        QUEUEING_WORK + write_work + bytes.len()
+    }
+
+    #[inline]
+    fn framing(&mut self, table: &mut Table, encoder: Encoder) -> &Framing {
+        let known = self.framings.iter().position(|it| std::ptr::fn_addr_eq(it.encoder, encoder));
+        let index = known.unwrap_or_else(|| {
+            self.framings.push(self.frame(table, encoder));
+            self.framings.len() - 1
+        });
+        &self.framings[index]
+    }
+
+    fn frame(&self, table: &mut Table, encoder: Encoder) -> Framing {
+        let (framed, skipped) = self.batch.frame(self.run(), encoder);
+        if let Some(skipped) = &skipped {
+            let topic = self.batch.topic(self.run());
+            let topic = topic[..topic.len().min(100)].escape_ascii();
+            table
+                .toolbox_mut()
+                .log(log::Level::Warn, format_args!("on the topic {topic}, {skipped}"));
+        }
+        Framing { encoder, bytes: framed.into(), skipped }
+    }
+
+    fn run(&self) -> &Run {
+        &self.batch.runs()[self.run_index]
     }
 }

@@ -3,10 +3,12 @@
 //! What a loop publishes collects in an *open batch*. When that is sent, the loop's own subscribers get
 //! it at once, and the other loops get it by mail. That happens at the end of the turn, or sooner if
 //! something else must not overtake it. So a burst is framed once for each encoder, and yet it is as if
-//! each message had been delivered when it was published.
+//! each message had been delivered when it was published. For a crowd, `fan_out` keeps up that
+//! appearance while it spreads the work over several turns.
 
 mod audience;
 mod delivery;
+mod fan_out;
 mod publications;
 mod roster;
 mod throttle;
@@ -26,11 +28,14 @@ use crate::codec::Message;
 use crate::connection::Hold;
 use crate::error::SendError;
 use crate::group::Group;
+use crate::phase::Phase;
 use crate::table::Table;
+use fan_out::FanOut;
 use roster::{Name, Roster, subscription_bytes};
 use throttle::Throttle;
 
-/// A loop's own callbacks cannot be paused, so they are refused, but only at this much unread.
+/// With this much unread, what publishes without input is stopped too. A connection's callbacks are
+/// paused. A loop's own cannot be, so they are refused.
 const UNREAD_LIMIT_BYTES: usize = 8 * UNREAD_BYTES;
 
 /// What happens to a subscriber that falls too far behind.
@@ -68,6 +73,7 @@ pub(crate) struct Observation {
 pub(crate) struct Topics {
     roster: Roster,
     open: Publications,
+    fan_out: FanOut,
     throttle: Throttle,
     /// The server's observer, if it is on this loop. It is taken out while it runs.
     observer: Option<Box<dyn TopicObserver>>,
@@ -84,6 +90,7 @@ impl Topics {
         Self {
             roster: Roster::default(),
             open: Publications::new(Some(loop_index)),
+            fan_out: FanOut::new(),
             throttle: Throttle::default(),
             observer: None,
             unobserved: None,
@@ -105,6 +112,7 @@ impl Topics {
         if !table.get(slot).life().takes_output() {
             return false;
         }
+        self.catch_up(table, slot);
         let Some(name) = self.roster.add(slot, topic, lag) else {
             return false;
         };
@@ -121,6 +129,7 @@ impl Topics {
     /// Returns whether the connection was subscribed.
     pub(crate) fn unsubscribe(&mut self, table: &mut Table, slot: u32, topic: &[u8]) -> bool {
         debug_assert!(self.open.is_empty(), "it would miss what was published before");
+        self.catch_up(table, slot);
         let Some(name) = self.roster.remove_name(slot, topic) else {
             return false;
         };
@@ -169,15 +178,20 @@ impl Topics {
 
     /// Takes in the subscriptions of a connection that has moved here.
     pub(crate) fn attach(&mut self, table: &mut Table, slot: u32, detached: DetachedSubscriptions) {
+        self.catch_up(table, slot);
         for (name, lag) in detached.0 {
             self.roster.add(slot, name.bytes(), lag);
         }
         if table.get(slot).is_held_by(Hold::Publishing) {
             self.throttle.hold(table, slot);
         }
+        if table.get(slot).are_callbacks_paused() {
+            table.get_mut(slot).pause_callbacks();
+        }
     }
 
     pub(crate) fn shrink(&mut self) {
+        self.fan_out.shrink();
         self.roster.shrink();
         self.audience.shrink();
     }
@@ -194,9 +208,32 @@ impl Topics {
         reach: Reach,
         message: Message<'_>,
     ) {
+        if table.get(slot).is_held_by(Hold::Publishing) {
+            return self.publish_from_held(table, slot, reach, message);
+        }
         self.open.push(reach, message);
-        if self.backlog_bytes() > UNREAD_BYTES && !table.get(slot).is_held_by(Hold::Publishing) {
+        if self.backlog_bytes() > UNREAD_BYTES {
             self.throttle.hold(table, slot);
+        }
+    }
+
+    /// Publishes for a connection that pausing its input has not stopped.
+    #[cold]
+    fn publish_from_held(
+        &mut self,
+        table: &mut Table,
+        slot: u32,
+        reach: Reach,
+        message: Message<'_>,
+    ) {
+        // A pause does not stop code that has taken the connection from the reactor.
+        let is_from_outside = table.toolbox().counters().running_id() != table.get(slot).id();
+        if is_from_outside && self.group.most_unread_bytes() > UNREAD_LIMIT_BYTES {
+            return table.get_mut(slot).note_publish_refused();
+        }
+        self.open.push(reach, message);
+        if !is_from_outside && self.backlog_bytes() > UNREAD_LIMIT_BYTES {
+            table.get_mut(slot).pause_callbacks();
         }
     }
 
@@ -219,6 +256,12 @@ impl Topics {
         !self.open.is_empty()
     }
 
+    /// Whether a subscriber may not have had all that this loop has published or received.
+    #[inline(always)]
+    pub(crate) fn has_undelivered(&self) -> bool {
+        self.has_open_batch() || self.has_waiting()
+    }
+
     #[inline]
     pub(crate) fn is_subscriber(&self, slot: u32) -> bool {
         self.roster.has_topics(slot)
@@ -226,8 +269,8 @@ impl Topics {
 
     /// Delivers the open batch to this loop's subscribers, and returns it to be mailed to the loops.
     pub(crate) fn deliver_open_batch(&mut self, table: &mut Table) -> Arc<Publications> {
-        let batch =
-            Arc::new(mem::replace(&mut self.open, Publications::new(Some(self.loop_index))));
+        let open = mem::replace(&mut self.open, Publications::new(Some(self.loop_index)));
+        let batch = open.seal(self.group.budget());
         self.deliver(table, &batch);
         batch
     }
@@ -243,6 +286,43 @@ impl Topics {
 
 /// Delivering and observing.
 impl Topics {
+    /// Gives a new turn its ration of work for subscribers.
+    #[inline]
+    pub(crate) fn begin_turn(&mut self, table: &Table) {
+        self.fan_out.set_ration(table.toolbox().limits().fan_out_bytes);
+    }
+
+    /// Whether messages wait for their turn to be delivered.
+    #[inline(always)]
+    pub(crate) fn has_waiting(&self) -> bool {
+        !self.fan_out.is_done()
+    }
+
+    /// The weight of the messages that wait. They still count as unread.
+    #[inline]
+    pub(crate) fn waiting_bytes(&self) -> usize {
+        self.fan_out.weight()
+    }
+
+    /// Delivers messages that wait, as far as this turn's ration goes. A loop that stops delivers all.
+    #[inline]
+    pub(crate) fn deliver_waiting(&mut self, table: &mut Table) {
+        if self.has_waiting() {
+            if table.toolbox().phase() == Phase::Stopping {
+                self.fan_out.set_ration(usize::MAX);
+            }
+            self.fan_out.go_on(table, &self.roster);
+        }
+    }
+
+    /// Gives one connection the messages that wait for it, so that nothing overtakes them.
+    #[inline]
+    pub(crate) fn catch_up(&mut self, table: &mut Table, slot: u32) {
+        if self.has_waiting() {
+            self.fan_out.catch_up(table, &self.roster, slot);
+        }
+    }
+
     /// Delivers a batch from the inbox.
     ///
     /// A loop mails its batches to itself too. Those are only for the `newcomers`: the connections that
@@ -262,18 +342,18 @@ impl Topics {
 
     /// Delivers a batch only to the connections in these slots, which have missed it by moving.
     pub(crate) fn deliver_to(
-        &self,
+        &mut self,
         table: &mut Table,
         slots: &BTreeSet<u32>,
-        batch: &Publications,
+        batch: &Arc<Publications>,
     ) {
         if !slots.is_empty() {
-            delivery::deliver(table, &self.roster, batch, Some(slots));
+            self.fan_out.deliver_to(table, &self.roster, slots, batch);
         }
     }
 
     fn deliver(&mut self, table: &mut Table, batch: &Arc<Publications>) {
-        delivery::deliver(table, &self.roster, batch, None);
+        self.fan_out.deliver(table, &self.roster, batch);
         if let Some(unobserved) = &mut self.unobserved
             && batch.observable().next().is_some()
         {

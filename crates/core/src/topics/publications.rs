@@ -2,7 +2,9 @@
 
 use std::mem;
 use std::ops::Range;
+use std::sync::Arc;
 
+use crate::budget::Budget;
 use crate::codec::{Encoder, Message};
 use crate::error::Skipped;
 use crate::panics;
@@ -30,6 +32,16 @@ pub(crate) struct Publications {
     /// Where each payload ends in `data`.
     ends: Vec<usize>,
     runs: Vec<Run>,
+    /// The budget in which they count, once they are sealed.
+    budget: Option<Arc<Budget>>,
+}
+
+impl Drop for Publications {
+    fn drop(&mut self) {
+        if let Some(budget) = &self.budget {
+            budget.remove(self.held_bytes());
+        }
+    }
 }
 
 /// Messages in a row on one topic and of one kind. They are framed together, and queued as one piece.
@@ -44,7 +56,20 @@ pub(super) struct Run {
 
 impl Publications {
     pub(crate) fn new(origin: Option<u16>) -> Self {
-        Self { origin, data: Vec::new(), ends: Vec::new(), runs: Vec::new() }
+        Self { origin, data: Vec::new(), ends: Vec::new(), runs: Vec::new(), budget: None }
+    }
+
+    /// Ends the batch. It counts in the budget until the last loop is done with it.
+    pub(crate) fn seal(mut self, budget: &Arc<Budget>) -> Arc<Self> {
+        budget.add(self.held_bytes());
+        self.budget = Some(budget.clone());
+        Arc::new(self)
+    }
+
+    fn held_bytes(&self) -> usize {
+        let lists =
+            self.ends.capacity() * size_of::<usize>() + self.runs.capacity() * size_of::<Run>();
+        size_of::<Self>() + self.data.capacity() + lists
     }
 
     pub(super) fn origin(&self) -> Option<u16> {
@@ -60,6 +85,11 @@ impl Publications {
     #[inline]
     pub(crate) fn weight(&self) -> usize {
         self.data.len() + self.ends.len() * MESSAGE_BYTES
+    }
+
+    /// A run's part of the weight.
+    pub(super) fn weight_of(&self, run: &Run) -> usize {
+        self.ends[run.messages.end - 1] - run.topic.start + run.messages.len() * MESSAGE_BYTES
     }
 
     pub(crate) fn push(&mut self, reach: Reach, message: Message<'_>) {
@@ -100,8 +130,7 @@ impl Publications {
 
     /// The run's messages, framed by `encoder`, and those that it has refused or has panicked at.
     pub(super) fn frame(&self, run: &Run, encoder: Encoder) -> (Vec<u8>, Option<Skipped>) {
-        let payload_bytes = self.ends[run.messages.end - 1] - run.topic.end;
-        let mut framed = Vec::with_capacity(payload_bytes + run.messages.len() * MESSAGE_BYTES);
+        let mut framed = Vec::with_capacity(self.weight_of(run));
         let mut skipped: Option<Skipped> = None;
         for message in self.messages(run) {
             let length = framed.len();

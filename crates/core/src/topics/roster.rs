@@ -70,8 +70,9 @@ impl Roster {
         self.held_bytes
     }
 
-    pub(super) fn subscribers(&self, topic: &[u8]) -> Option<&Subscribers> {
-        self.by_topic.get(topic)
+    /// A topic that has subscribers on this loop.
+    pub(super) fn topic(&self, topic: &[u8]) -> Option<(&Name, &Subscribers)> {
+        self.by_topic.get_key_value(topic)
     }
 
     #[inline]

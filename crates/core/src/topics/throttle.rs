@@ -41,6 +41,7 @@ impl Throttle {
             for id in std::mem::take(&mut self.held) {
                 if let Some(slot) = table.find(id) {
                     table.get_mut(slot).release(Hold::Publishing);
+                    table.get_mut(slot).resume_callbacks();
                 }
             }
         } else if !table.toolbox().timers.is_planned(Routine::RecheckPublishers) {

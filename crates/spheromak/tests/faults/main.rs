@@ -16,6 +16,7 @@ mod connecting;
 mod crowds;
 #[cfg(target_os = "linux")]
 mod fallback;
+mod fan_out;
 mod framing;
 mod holding;
 mod identity;
@@ -23,6 +24,7 @@ mod lagging;
 mod moves;
 mod ordering;
 mod panics;
+mod publishing;
 mod sending;
 mod silence;
 mod skipping;

@@ -135,6 +135,7 @@ impl Program {
             high_water_bytes: pick(&mut random, &[100, 2000, 256 * 1024]),
             backlog_bytes: pick(&mut random, &[500, 10_000, 8 << 20]),
             lag_timeout: Duration::from_millis(pick(&mut random, &[0, 20, 10_000])),
+            fan_out_bytes: pick(&mut random, &[1, 20_000, 16 << 20]),
             replies: pick(&mut random, &[1, 4, 256]),
             jobs: pick(&mut random, &[2, 16_384]),
             ..Limits::default()

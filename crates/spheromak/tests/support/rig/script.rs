@@ -96,6 +96,10 @@ impl<C: Codec, D: Send + 'static> Handler for Probe<C, D> {
         note(format!("skipped {} of {}", skipped.count(), topic.as_deref().unwrap_or("its own")));
     }
 
+    fn on_publish_refused(&mut self, _: &mut Context<Self>, count: usize) {
+        note(format!("refused {count}"));
+    }
+
     fn on_eof(&mut self, cx: &mut Context<Self>) {
         (self.script.on_eof)(&mut self.data, cx);
     }
