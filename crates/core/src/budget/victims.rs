@@ -54,10 +54,14 @@ impl Holder {
         self.freed_bytes += (shared_bytes as f64 * sole_share) as usize;
     }
 
+    /// Whether it has lately made progress with one message.
+    fn is_moving(&self, now: u64) -> bool {
+        now - self.standing.moved_at < STUCK_NS && !self.standing.is_piling_up
+    }
+
     /// Whether its peer does not keep up, or has stopped in the middle of a message.
     fn is_behind(&self, now: u64) -> bool {
-        let is_stuck = self.standing.is_under_way && now - self.standing.moved_at >= STUCK_NS;
-        is_stuck || self.standing.is_piling_up
+        self.standing.is_under_way && !self.is_moving(now)
     }
 }
 
@@ -93,7 +97,7 @@ pub(super) fn choose(
 
     // One large message gets through, if the room for it can be had from those who are behind.
     if let Some(largest) = order.first()
-        && !is_behind(largest)
+        && holders[*largest].is_moving(now)
     {
         let is_client = |at: &usize| !holders[*at].standing.is_outbound;
         let behind: Vec<_> = order.iter().copied().filter(is_behind).filter(is_client).collect();
@@ -162,6 +166,7 @@ mod tests {
     #[test]
     fn the_largest_goes_first() {
         assert_eq!(chosen(Shortage::OverLimit, &[stuck(2000), stuck(3000), moving(1500)]), [1]);
+        assert_eq!(chosen(Shortage::OverLimit, &[stuck(2000), idle(3000), moving(1500)]), [1]);
     }
 
     #[test]

@@ -48,20 +48,20 @@ impl Unconsumed {
         self.buffer.capacity()
     }
 
-    /// By how much [pushing](Self::push) so many bytes makes the buffer grow. A large one grows in
-    /// small steps, so that a message takes little more of the budget than its length.
-    pub(super) fn growth_for(&self, count: usize) -> usize {
+    /// By how much the buffer must grow to take so many more bytes. It doubles while it is small beside
+    /// the memory budget. Then it takes small steps, so that a message counts for little more than its length.
+    pub(super) fn growth_for(&self, count: usize, budget_bytes: usize) -> usize {
         let (capacity, needed) = (self.buffer.capacity(), self.buffer.len() + count);
         if needed <= capacity {
             return 0;
         }
-        let step = if capacity < BUFFER_BYTES { capacity } else { capacity / 16 };
+        let step = capacity.min(budget_bytes / 64).max(capacity / 16);
         step.max(needed - capacity)
     }
 
-    pub(super) fn push(&mut self, bytes: &[u8]) {
-        let capacity = self.buffer.capacity() + self.growth_for(bytes.len());
-        self.buffer.reserve_exact(capacity - self.buffer.len());
+    /// Appends `bytes`, after growing by what [`growth_for`](Self::growth_for) has said.
+    pub(super) fn push(&mut self, bytes: &[u8], growth: usize) {
+        self.buffer.reserve_exact(self.buffer.capacity() + growth - self.buffer.len());
         self.buffer.extend_from_slice(bytes);
     }
 

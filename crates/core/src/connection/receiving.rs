@@ -108,13 +108,14 @@ impl ConnectionMut<'_> {
         if !self.has_buffered_input() {
             self.extras().input = Unconsumed::in_buffer(self.spares.inputs.take());
         }
-        let growth = self.extras().input.growth_for(bytes.len());
+        let budget_bytes = self.toolbox.account.budget().limit_bytes();
+        let growth = self.extras().input.growth_for(bytes.len(), budget_bytes);
         if growth >= LARGE_BYTES && !self.make_room(growth) {
             return;
         }
         let Limits { input_bytes: limit, read_ahead_bytes, .. } = *self.toolbox.limits();
         let input = &mut self.extras().input;
-        input.push(bytes);
+        input.push(bytes, growth);
         input.set_too_little(is_too_little);
         let kept_bytes = input.len();
         if self.reads_on() && kept_bytes > read_ahead_bytes.min(limit) {

@@ -5,9 +5,13 @@
 //!
 //! `SPHEROMAK_SEED=0..100000` asks for other seeds, and `SPHEROMAK_TRACE=1` prints what happens.
 
+#[path = "../support/memory.rs"]
+mod memory;
+
 mod actor;
 mod cases;
 mod client;
+mod crowds;
 mod dialect;
 mod far_end;
 mod filters;
@@ -38,4 +42,9 @@ fn random_links_relay_both_streams() {
 #[test]
 fn random_outages_never_lose_a_reconnecting_client() {
     spheromak::testing::simulate_seeds(0..300, reconnecting::check_a_program);
+}
+
+#[test]
+fn random_crowds_stay_within_the_budget_and_starve_nobody() {
+    spheromak::testing::simulate_seeds(0..200, crowds::check_a_program);
 }

@@ -11,10 +11,16 @@ static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+thread_local!(static THREAD_LIVE_BYTES: Cell<isize> = const { Cell::new(0) });
 
 /// What the whole process has allocated and not freed.
 pub fn live_bytes() -> usize {
     LIVE_BYTES.load(Relaxed)
+}
+
+/// What the calling thread has allocated, less what it has freed.
+pub fn thread_live_bytes() -> isize {
+    THREAD_LIVE_BYTES.get()
 }
 
 /// By how much [`live_bytes`] has risen since it was `before`.
@@ -41,6 +47,7 @@ pub fn allocations() -> usize {
 fn count(freed: usize, taken: usize) {
     let change = taken.wrapping_sub(freed);
     PEAK_BYTES.fetch_max(LIVE_BYTES.fetch_add(change, Relaxed).wrapping_add(change), Relaxed);
+    THREAD_LIVE_BYTES.set(THREAD_LIVE_BYTES.get() + change as isize);
     ALLOCATIONS.set(ALLOCATIONS.get() + usize::from(taken > 0));
 }
 
