@@ -32,13 +32,22 @@ impl Buffer for Vec<u8> {
 }
 
 /// Last in, first out: the buffer that comes next is the one in cache.
-#[derive(Default)]
 pub(crate) struct BufferPool<B> {
     spare: Vec<(B, usize)>,
     bytes: usize,
+    most_bytes: usize,
 }
 
 impl<B: Buffer> BufferPool<B> {
+    /// It keeps no more than `most_bytes`, nor more than is of any use.
+    pub(crate) fn new(most_bytes: usize) -> Self {
+        Self { spare: Vec::new(), bytes: 0, most_bytes: most_bytes.min(POOL_BYTES) }
+    }
+
+    pub(crate) fn free(&mut self) {
+        (self.spare, self.bytes) = (Vec::new(), 0);
+    }
+
     #[inline]
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
@@ -54,7 +63,7 @@ impl<B: Buffer> BufferPool<B> {
     #[inline]
     pub(crate) fn give_back(&mut self, mut buffer: B) {
         let bytes = buffer.empty() + ENTRY_BYTES;
-        if self.bytes + bytes <= POOL_BYTES {
+        if self.bytes + bytes <= self.most_bytes {
             self.bytes += bytes;
             self.spare.push((buffer, bytes));
         }

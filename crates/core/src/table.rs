@@ -18,6 +18,8 @@ use crate::timers::{Due, Routine};
 use crate::toolbox::Toolbox;
 use crate::turn_shares::TurnShares;
 
+/// The loops together keep at most this fraction of the memory budget in spare buffers.
+const SPARE_SHARE: usize = 16;
 /// What a connection counts for by itself: its slot here and in the driver, its entry in the
 /// directory, a small handler and a timer.
 const CONNECTION_BYTES: usize = 256;
@@ -51,7 +53,7 @@ impl Table {
                 loop_index,
                 group.origin(),
             ),
-            spares: Spares::default(),
+            spares: Spares::new(group.budget().limit_bytes() / SPARE_SHARE / group.ports().len()),
             agenda: Agenda::default(),
             last_lent: None,
             shares: TurnShares::default(),
@@ -311,7 +313,7 @@ impl Table {
 
     /// Frees the spare buffers, and what the timers no longer need.
     pub(crate) fn shrink(&mut self) {
-        self.spares = Spares::default();
+        self.spares.free_all();
         self.toolbox.timers.shrink();
         self.group.budget().shrink();
     }

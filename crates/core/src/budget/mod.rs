@@ -26,6 +26,11 @@ use crate::lock::lock;
 use shares::Shares;
 use victims::{Holder, Shortage};
 
+/// What is too little to tell one connection from another by.
+fn little_bytes(limit_bytes: usize) -> usize {
+    (limit_bytes / 4096).min(8 * 1024)
+}
+
 /// How near the server is to its limit. Each level includes the measures of the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pressure {
@@ -52,6 +57,9 @@ struct Register {
     condemned: BTreeMap<ConnId, Weak<Tab>>,
     /// The part of a holder's shared bytes that closing it was last expected to free.
     sole_share: f64,
+    /// Closing all that could be closed has not been enough. So the tabs are not gone through again
+    /// for each charge, but only once the total is over this.
+    futile_bytes: usize,
 }
 
 pub(crate) struct Budget {
@@ -162,6 +170,7 @@ impl Budget {
         };
         if pressure != before {
             self.bulletin.pressure.store(pressure as u8, Relaxed);
+            lock(&self.register).futile_bytes = 0;
             self.announce();
         }
         if held_bytes > self.limit_bytes {
@@ -171,7 +180,9 @@ impl Budget {
 
     /// Accepting has been stopped for a while. This condemns the connections that keep it so, if any do.
     pub(crate) fn make_room_for_clients(&self, now: u64) {
+        lock(&self.register).futile_bytes = 0;
         self.condemn(Shortage::NotAccepting, now);
+        self.condemn(Shortage::OverLimit, now);
     }
 
     /// `now` is the time on the loops' clock, or zero if the caller has no clock.
@@ -183,7 +194,7 @@ impl Budget {
         // have acted. That credit is bounded, in case those loops are blocked.
         let leaving_bytes = register.leaving_bytes(shared_bytes).min(self.limit_bytes);
         let staying_bytes = self.held_bytes().saturating_sub(leaving_bytes);
-        if staying_bytes <= shortage.bearable_bytes(self.limit_bytes) {
+        if staying_bytes <= shortage.bearable_bytes(self.limit_bytes).max(register.futile_bytes) {
             return;
         }
         let (tabs, mut holders): (Vec<_>, Vec<_>) = register.standing_holders().unzip();
@@ -192,6 +203,11 @@ impl Budget {
             holder.weigh_shared(shared_bytes, register.sole_share);
         }
         let chosen = victims::choose(&holders, shortage, staying_bytes, self.limit_bytes, now);
+        let freed_bytes: usize = chosen.iter().map(|&at| holders[at].freed_bytes).sum();
+        let left_bytes = staying_bytes.saturating_sub(freed_bytes);
+        if shortage == Shortage::OverLimit && left_bytes > self.limit_bytes {
+            register.futile_bytes = left_bytes + self.limit_bytes / 64;
+        }
         register.condemned.extend(chosen.iter().map(|&at| (holders[at].id, tabs[at].clone())));
         drop(register);
         if !chosen.is_empty() {

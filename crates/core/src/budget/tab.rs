@@ -12,6 +12,8 @@ use crate::directory::ConnId;
 pub(crate) struct Standing {
     /// What closing it frees for certain, apart from its charges.
     pub(crate) own_bytes: usize,
+    /// The part of that which is unused room in its buffers.
+    pub(crate) slack_bytes: usize,
     /// What it keeps alive that others may hold too.
     pub(crate) shared_bytes: usize,
     /// This side opened it, as to an upstream or the backplane.
@@ -32,6 +34,7 @@ pub(crate) struct Tab {
     /// The sum of its [`Charge`](super::Charge)s.
     charged_bytes: AtomicUsize,
     own_bytes: AtomicUsize,
+    slack_bytes: AtomicUsize,
     shared_bytes: AtomicUsize,
     moved_at: AtomicU64,
     is_outbound: AtomicBool,
@@ -46,6 +49,7 @@ impl Tab {
             holder_id: AtomicU64::new(ConnId::NOBODY.to_bits()),
             charged_bytes: AtomicUsize::new(0),
             own_bytes: AtomicUsize::new(0),
+            slack_bytes: AtomicUsize::new(0),
             shared_bytes: AtomicUsize::new(0),
             moved_at: AtomicU64::new(0),
             is_outbound: AtomicBool::new(false),
@@ -62,6 +66,7 @@ impl Tab {
     #[inline]
     pub(crate) fn show(&self, id: ConnId, standing: Standing) {
         self.own_bytes.store(standing.own_bytes, Relaxed);
+        self.slack_bytes.store(standing.slack_bytes, Relaxed);
         self.shared_bytes.store(standing.shared_bytes, Relaxed);
         self.moved_at.store(standing.moved_at, Relaxed);
         self.is_outbound.store(standing.is_outbound, Relaxed);
@@ -111,6 +116,7 @@ impl Tab {
         let id = self.holder_id();
         let standing = Standing {
             own_bytes: self.own_bytes.load(Relaxed) + self.charged_bytes(),
+            slack_bytes: self.slack_bytes.load(Relaxed),
             shared_bytes: self.shared_bytes.load(Relaxed),
             is_outbound: self.is_outbound.load(Relaxed),
             is_under_way: self.is_under_way.load(Relaxed),

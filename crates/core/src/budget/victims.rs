@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::Standing;
+use super::{Standing, little_bytes};
 use crate::directory::ConnId;
 
 /// What is under way and has not moved for this long is stuck.
@@ -35,7 +35,7 @@ fn roomy_bytes(limit_bytes: usize) -> usize {
 pub(super) struct Holder {
     pub(super) id: ConnId,
     standing: Standing,
-    /// All that it keeps alive, by which holders are ranked.
+    /// All that it keeps alive.
     size_bytes: usize,
     /// What closing it is expected to free.
     pub(super) freed_bytes: usize,
@@ -52,6 +52,12 @@ impl Holder {
         let shared_bytes = self.standing.shared_bytes.min(all_shared_bytes);
         self.size_bytes += shared_bytes;
         self.freed_bytes += (shared_bytes as f64 * sole_share) as usize;
+    }
+
+    /// A healthy connection may have been lent a large spare buffer for a few bytes. That is not its doing.
+    fn rank_bytes(&self, now: u64) -> usize {
+        let lent_bytes = if self.is_moving(now) { self.standing.slack_bytes } else { 0 };
+        self.size_bytes.saturating_sub(lent_bytes)
     }
 
     /// Whether it has lately made progress with one message.
@@ -87,8 +93,13 @@ pub(super) fn choose(
         order.iter().map(|&at| holders[at].freed_bytes).sum::<usize>() >= excess_bytes
     };
 
-    let mut order: Vec<_> = (0..holders.len()).filter(|&at| holders[at].size_bytes > 0).collect();
-    order.sort_by_key(|&at| (holders[at].standing.is_outbound, Reverse(holders[at].size_bytes)));
+    // Closing a healthy connection that holds next to nothing would not help.
+    let matters =
+        |at: &usize| is_behind(at) || holders[*at].rank_bytes(now) > little_bytes(limit_bytes);
+    let mut order: Vec<_> = (0..holders.len()).filter(matters).collect();
+    order.sort_by_key(|&at| {
+        (holders[at].standing.is_outbound, Reverse(holders[at].rank_bytes(now)))
+    });
     if shortage == Shortage::NotAccepting {
         // Clients that wait are no reason to close an upstream, or a client that only has its state.
         let is_fair = |standing: Standing| standing.is_under_way && !standing.is_outbound;
@@ -179,6 +190,17 @@ mod tests {
     fn one_large_message_displaces_the_stuck_but_not_the_healthy() {
         assert_eq!(chosen(Shortage::OverLimit, &[moving(4000), idle(1500), stuck(1400)]), [2]);
         assert_eq!(chosen(Shortage::OverLimit, &[moving(4000), idle(2500), stuck(50)]), [0]);
+    }
+
+    #[test]
+    fn a_spare_buffer_does_not_count_against_a_healthy_borrower() {
+        let borrower = holder(4000, |standing| standing.slack_bytes = 3990);
+        assert_eq!(chosen(Shortage::OverLimit, &[borrower, idle(2500)]), [1]);
+    }
+
+    #[test]
+    fn nobody_healthy_is_closed_for_memory_that_no_connection_holds() {
+        assert_eq!(choose(&[moving(1), stuck(1)], Shortage::OverLimit, 2 * LIMIT, LIMIT, NOW), [1]);
     }
 
     #[test]

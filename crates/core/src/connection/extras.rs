@@ -100,7 +100,6 @@ impl Extras {
 }
 
 /// What the connections of a loop borrow, so that a busy one allocates nothing and an idle one holds nothing.
-#[derive(Default)]
 pub(crate) struct Spares {
     pub(super) outputs: OutputPool,
     pub(super) inputs: BufferPool<Vec<u8>>,
@@ -111,6 +110,12 @@ pub(crate) struct Spares {
 }
 
 impl Spares {
+    /// It keeps no more than `most_bytes` in buffers.
+    pub(crate) fn new(most_bytes: usize) -> Self {
+        let (outputs, inputs) = (BufferPool::new(most_bytes / 2), BufferPool::new(most_bytes / 2));
+        Self { outputs, inputs, void: Outgoing::default(), extras: Vec::new() }
+    }
+
     /// The memory of the spare buffers.
     #[inline]
     pub(crate) fn bytes(&self) -> usize {
@@ -118,7 +123,13 @@ impl Spares {
     }
 
     pub(crate) fn free_buffers(&mut self) {
-        (self.outputs, self.inputs) = Default::default();
+        self.outputs.free();
+        self.inputs.free();
+    }
+
+    pub(crate) fn free_all(&mut self) {
+        self.free_buffers();
+        self.extras = Vec::new();
     }
 
     pub(super) fn take_extras(&mut self) -> Box<Extras> {

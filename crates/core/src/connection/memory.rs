@@ -10,8 +10,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use spheromak_driver::{Footprint, Outgoing};
 
+use super::input::Unconsumed;
 use super::{ConnectionMut, Role};
 use crate::budget::{Charge, OverBudget, SharedBytes, Standing, Tab};
+use crate::buffer_pool::BUFFER_BYTES;
 use crate::error::CloseReason;
 
 /// From this size on, room is made for a write before it is copied, and shared bytes count once.
@@ -36,8 +38,9 @@ struct Counts {
     surplus_bytes: isize,
     /// The batch that the driver has, unless that is small.
     in_flight: Footprint,
-    /// The input buffer, while the codec is reading it.
+    /// The input buffer, while the codec is reading it, and the length of the input in it.
     lent_bytes: usize,
+    lent_length: usize,
     /// What its subscriptions take, if that is more than a little. The loop's topics count them.
     subscription_bytes: usize,
     is_mid_message: bool,
@@ -54,8 +57,9 @@ impl Holding {
         !self.counts.is_on_tab && self.counts.lent_bytes == 0
     }
 
-    pub(super) fn set_lent_bytes(&mut self, bytes: usize) {
-        self.counts.lent_bytes = bytes;
+    /// Notes the input that is taken out for the codec, or with an empty one that it is back.
+    pub(super) fn set_lent(&mut self, input: &Unconsumed) {
+        (self.counts.lent_bytes, self.counts.lent_length) = (input.capacity(), input.len());
     }
 
     #[inline]
@@ -187,7 +191,7 @@ impl ConnectionMut<'_> {
                 || extras.holding.has_charges()
         });
         if needs_tab {
-            self.show_on_tab(footprint, queued_bytes);
+            self.show_on_tab(footprint, coming_bytes);
         } else if self.extras.as_ref().is_some_and(|extras| extras.holding.counts.is_on_tab) {
             let surplus_bytes = self.extras().holding.vacate();
             self.toolbox.adjust_account(-surplus_bytes);
@@ -195,20 +199,24 @@ impl ConnectionMut<'_> {
         }
     }
 
-    fn show_on_tab(&mut self, footprint: Footprint, queued_bytes: usize) {
+    fn show_on_tab(&mut self, footprint: Footprint, coming_bytes: usize) {
+        let queued_bytes = self.queued_bytes();
         let extras = self.state.extras.get_or_insert_with(|| self.spares.take_extras());
         let Holding { tab, counts, luggage } = &mut extras.holding;
         let tab = tab.get_or_insert_with(|| self.toolbox.account.budget().new_tab());
-        let has_input = !extras.input.is_empty() || counts.lent_bytes > 0;
-        let incoming_bytes = extras.input.len() + tab.charged_bytes();
+        let input_bytes = extras.input.len() + counts.lent_length;
+        let incoming_bytes = input_bytes + tab.charged_bytes();
         let now = self.toolbox.counters().turn_began().unwrap_or(counts.moved_at);
         counts.follow(queued_bytes, incoming_bytes, now);
         let backlog_bytes = queued_bytes - counts.largest_write_bytes;
+        let used_bytes = queued_bytes + input_bytes + coming_bytes;
         let standing = Standing {
             own_bytes: footprint.own_bytes + counts.subscription_bytes,
+            // A pool lends a buffer for input and one for output.
+            slack_bytes: footprint.own_bytes.saturating_sub(used_bytes).min(2 * BUFFER_BYTES),
             shared_bytes: footprint.shared_bytes,
             is_outbound: self.state.role == Role::Client,
-            is_under_way: queued_bytes > 0 || has_input || counts.is_mid_message,
+            is_under_way: queued_bytes > 0 || input_bytes > 0 || counts.is_mid_message,
             is_piling_up: backlog_bytes / 2 > self.toolbox.limits().high_water_bytes,
             moved_at: counts.moved_at,
         };
@@ -252,7 +260,7 @@ impl ConnectionMut<'_> {
         if self.life.has_ended() {
             return Err(OverBudget(()));
         }
-        self.show_on_tab(self.footprint(), self.queued_bytes());
+        self.show_on_tab(self.footprint(), 0);
         let mut charge = Charge::new(self.extras().holding.tab.clone());
         charge.resize(bytes).map(|()| charge)
     }

@@ -130,7 +130,7 @@ impl ConnectionMut<'_> {
     /// [Return](Self::return_input) it afterwards.
     pub(crate) fn lend_input(&mut self) -> Unconsumed {
         let extras = self.extras();
-        extras.holding.set_lent_bytes(extras.input.capacity());
+        extras.holding.set_lent(&extras.input);
         mem::take(&mut extras.input)
     }
 
@@ -141,7 +141,7 @@ impl ConnectionMut<'_> {
         used_bytes: usize,
         is_too_little: bool,
     ) {
-        self.extras().holding.set_lent_bytes(0);
+        self.extras().holding.set_lent(&Unconsumed::default());
         input.consume(used_bytes);
         if input.is_empty() || self.life.is_closing() {
             self.spares.inputs.give_back(input.into_buffer());

@@ -180,7 +180,7 @@ impl Topics {
     pub(crate) fn attach(&mut self, table: &mut Table, slot: u32, detached: DetachedSubscriptions) {
         self.catch_up(table, slot);
         for (name, lag) in detached.0 {
-            self.roster.add(slot, name.bytes(), lag);
+            self.roster.add_moved(slot, name, lag);
         }
         if table.get(slot).is_held_by(Hold::Publishing) {
             self.throttle.hold(table, slot);

@@ -119,6 +119,12 @@ impl Roster {
         Some(name)
     }
 
+    /// Like [`add`](Self::add), for a connection that has moved here with the name.
+    pub(super) fn add_moved(&mut self, slot: u32, name: Name, lag: Lag) {
+        self.by_topic.entry(name.clone()).or_default();
+        self.add(slot, name.bytes(), lag);
+    }
+
     /// Takes a topic off a connection's list. Returns its name if it was there.
     pub(super) fn remove_name(&mut self, slot: u32, topic: &[u8]) -> Option<Name> {
         let (removed, rest) = match self.by_connection.remove(slot)? {

@@ -215,7 +215,7 @@ impl Run<'_> {
                 return;
             }
         }
-        panic!("the healthy client starves");
+        panic!("the healthy client starves: {:?}", self.close_reason(self.healthy.port()));
     }
 
     fn audit(&mut self) {
@@ -276,7 +276,7 @@ impl Run<'_> {
 
     fn squeeze(&mut self, bytes: usize) {
         let Some((index, estimates)) = self.add_newcomer() else { return };
-        let held_before = self.stats().memory_held_bytes;
+        let held_before = self.stats().memory_held_bytes + self.stats().memory_spare_bytes;
         self.crowd[index].order(&self.shared, Order::Keep(bytes));
         self.exchange(Some(index));
         let newcomer = self.crowd[index].port();
