@@ -158,6 +158,12 @@ impl Handler<Upstreams> for Upstream {
         let Some(index) = untried.pop().filter(|_| !matches!(reason, CloseReason::Shutdown)) else {
             return;
         };
+        // No upstream is to blame for that, and the next would fare no better.
+        if matches!(reason, CloseReason::Io(error) if spheromak::is_out_of_descriptors(error)) {
+            let line = "gave up on a client: no descriptor became free for its upstream";
+            cx.log(log::Level::Warn, format_args!("{line}"));
+            return Self { client: self.client, untried: Vec::new() }.connect(cx);
+        }
         let upstreams = cx.state();
         if !upstreams.is_shunned(index, now) {
             log::warn!("cannot connect to {}: {reason}", upstreams.targets[index].endpoint());

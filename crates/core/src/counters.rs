@@ -40,6 +40,9 @@ pub(crate) struct Counters {
     pub(crate) busy_ns: Counter,
     pub(crate) opened: Counter,
     pub(crate) refused: Counter,
+    pub(crate) refused_by_address: Counter,
+    pub(crate) accept_pauses: Counter,
+    pub(crate) rate_pauses: Counter,
     pub(crate) closed: [Counter; CloseReason::LABELS.len()],
     /// Panics of the user's code that were caught on this loop.
     pub(crate) panics: Counter,

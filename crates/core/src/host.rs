@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Instant;
 
+use spheromak_driver::process::{self, DescriptorUse};
 use spheromak_driver::{Address, Stream};
 
 use crate::endpoint::Endpoint;
@@ -14,6 +15,8 @@ pub(crate) trait VirtualHost: Send + Sync {
     fn now(&self) -> Instant;
     /// Stands in for the number of cores.
     fn cores(&self) -> usize;
+    /// Stands in for the process's descriptors.
+    fn descriptor_use(&self) -> DescriptorUse;
     /// The first generation of a new server's connection ids.
     fn first_generation(&self) -> u32;
     /// See [`Endpoint::resolve`].
@@ -31,6 +34,10 @@ pub(crate) fn resolve(host: &Host, endpoint: &Endpoint) -> io::Result<Vec<Addres
         Some(host) if endpoint.needs_lookup() => host.resolve(endpoint),
         _ => endpoint.resolve(),
     }
+}
+
+pub(crate) fn descriptor_use(host: &Host) -> DescriptorUse {
+    host.as_ref().map_or_else(process::descriptor_use, |host| host.descriptor_use())
 }
 
 /// Binds the first of the endpoint's addresses that the machine has.

@@ -40,6 +40,7 @@ mod mail;
 mod panics;
 mod phase;
 pub mod proxy_protocol;
+mod rate;
 mod reactor;
 mod relief;
 mod server;
@@ -79,10 +80,13 @@ pub use filter::Filter;
 pub use handler::{FnHandler, Handler, from_fn};
 pub use links::LinkError;
 pub use log;
+pub use rate::Rate;
 pub use reactor::Reactor;
 pub use server::{Running, Server, serve};
 pub use settings::{Limits, Settings};
-pub use spheromak_driver::process::{merge_freed_memory_at_once, systemd_sockets};
+pub use spheromak_driver::process::{
+    is_out_of_descriptors, merge_freed_memory_at_once, systemd_sockets,
+};
 pub use spheromak_driver::{
     Address, Backend, Interest, ParseBackendError, Poller, Ready, Socket, SocketOptions, Trigger,
     poller,

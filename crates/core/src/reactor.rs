@@ -334,7 +334,16 @@ impl Reactor {
                 self.topics.release_publishers(&mut self.table)
             }
             Chore::Routine(Routine::RecheckDescriptors) => {
-                self.acceptors.release(self.table.toolbox_mut(), AcceptHold::Descriptors)
+                self.acceptors.check_descriptors(self.table.toolbox_mut())
+            }
+            Chore::Routine(Routine::ResumeAcceptRate) => {
+                self.acceptors.release(self.table.toolbox_mut(), AcceptHold::Rate)
+            }
+            Chore::Routine(Routine::RetryConnects) => self.dialer.retry_starved(&mut self.table),
+            Chore::EndRatePause(id) => {
+                if let Some(slot) = self.table.find(id) {
+                    self.table.get_mut(slot).end_rate_pause();
+                }
             }
             Chore::Routine(Routine::MakeRoom) => self.relief.make_room(&self.table),
             Chore::Routine(Routine::Tidy) => self.tidy(),
@@ -458,6 +467,7 @@ impl Reactor {
         self.topics.shrink();
         self.links.shrink();
         self.dialer.shrink();
+        self.acceptors.shrink();
         self.shared.tidy_hooks().call_all(self.table.toolbox_mut());
         if self.shared.group().host().is_none() {
             spheromak_driver::process::return_free_memory();
@@ -546,7 +556,7 @@ impl Reactor {
     }
 
     fn open_client(&mut self, state: &mut dyn Any, client: Client) {
-        match client.admit(&mut self.table) {
+        match client.admit(&mut self.acceptors, &mut self.table) {
             Some(slot) => Visit::new(self, state, slot).service_fully(),
             None => self.shared.group().remove_client(self.toolbox().loop_index()),
         }
@@ -684,7 +694,7 @@ impl Reactor {
             topics,
             links,
             dialer,
-            acceptors: _,
+            acceptors,
             watches: _,
             mailroom: _,
             jobs: _,
@@ -698,14 +708,16 @@ impl Reactor {
             timers: table.toolbox_mut().timers.detach(slot),
             subscriptions: topics.detach(slot),
             redial: dialer.detach(slot),
+            seat: acceptors.detach(slot),
         }
     }
 
     /// Gives each part what it is to keep for a connection that has moved here.
-    fn attach(&mut self, slot: u32, Luggage { timers, subscriptions, redial }: Luggage) {
+    fn attach(&mut self, slot: u32, Luggage { timers, subscriptions, redial, seat }: Luggage) {
         self.toolbox_mut().timers.attach(slot, timers);
         self.topics.attach(&mut self.table, slot, subscriptions);
         self.dialer.attach(slot, redial);
+        self.acceptors.attach(slot, seat);
     }
 
     /// Ends a dead connection, and tells the parts that others can see it through. Its handler is
@@ -721,7 +733,7 @@ impl Reactor {
             topics,
             dialer,
             links: _,
-            acceptors: _,
+            acceptors,
             watches: _,
             mailroom: _,
             jobs: _,
@@ -731,6 +743,7 @@ impl Reactor {
             turn: _,
         } = self;
         let ending = table.end(slot);
+        drop(acceptors.detach(slot));
         topics.connection_ended(slot);
         dialer.connection_ended(table, slot, ending.outcome == Outcome::Closed);
         ending
@@ -738,8 +751,11 @@ impl Reactor {
 
     /// Drops all that is left of a connection that has ended, and frees its slot once the driver allows.
     pub(crate) fn dismantle(&mut self, slot: u32) {
-        let Luggage { timers, subscriptions, redial } = self.detach(slot);
-        debug_assert!(subscriptions.is_empty() && redial.is_none(), "a part missed the end");
+        let Luggage { timers, subscriptions, redial, seat } = self.detach(slot);
+        debug_assert!(
+            subscriptions.is_empty() && redial.is_none() && seat.is_none(),
+            "a part missed the end"
+        );
         self.toolbox_mut().discard("a timer", timers);
         self.table.get_mut(slot).dismantle();
         if !self.table.get(slot).life().has_socket() {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use crate::Backend;
+use crate::rate::Rate;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -126,6 +127,19 @@ pub struct Limits {
     /// The most accepted connections, over all loops. Further clients are closed at once.
     /// Default: no limit but that on descriptors.
     pub connections: Option<usize>,
+    /// The most accepted connections from one IP address, over all loops. Further clients from it are
+    /// closed at once. An IPv6 /64 is one address. With the
+    /// [PROXY protocol](crate::Listener::proxy_protocol), the header's address counts. Default: no limit.
+    pub connections_per_address: Option<usize>,
+    /// How fast the server accepts clients, over all listeners. Those beyond it wait in the kernel's
+    /// queue. Default: no limit.
+    pub accept_rate: Option<Rate>,
+    /// The [message rate](crate::Connection::set_message_rate) that each accepted connection starts
+    /// with. Default: no limit.
+    pub message_rate: Option<Rate>,
+    /// The [byte rate](crate::Connection::set_byte_rate) that each accepted connection starts with.
+    /// Default: no limit.
+    pub byte_rate: Option<Rate>,
     /// Closes a connection on which nothing has moved either way for this long, and at most an
     /// eighth longer. Default: none.
     pub idle_timeout: Option<Duration>,
@@ -159,6 +173,10 @@ impl Default for Limits {
             jobs: 16_384,
             tasks: 65_536,
             connections: None,
+            connections_per_address: None,
+            accept_rate: None,
+            message_rate: None,
+            byte_rate: None,
             idle_timeout: None,
             stall_timeout: Duration::from_secs(60),
             linger_timeout: Duration::from_secs(5),

@@ -59,6 +59,12 @@ pub trait Driver {
     /// Accepts again after a pause, or after an [`Event::Accepted`] with an error.
     fn resume_accepting(&mut self, id: u64);
 
+    /// With `is_careful`, the driver takes at most one client of each listener ahead of its events, so
+    /// a pause is prompt. Otherwise it may take a whole queue at once, which is faster.
+    fn accept_carefully(&mut self, is_careful: bool) {
+        _ = is_careful;
+    }
+
     /// Takes a connected, non-blocking stream. Reading starts switched off.
     fn attach(&mut self, slot: u32, stream: Stream);
 

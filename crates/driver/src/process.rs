@@ -2,7 +2,7 @@
 
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{env, io};
+use std::{env, fs, io};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -83,4 +83,56 @@ pub fn unpin_thread() {
 /// That passes, and says nothing about the peer or the file that was asked for.
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+/// The error of a process that has no descriptor left, for a simulation to give.
+pub fn out_of_descriptors() -> io::Error {
+    io::Error::from_raw_os_error(libc::EMFILE)
+}
+
+/// How many descriptors a process has open, and how many it may.
+#[derive(Clone, Copy, Debug)]
+pub struct DescriptorUse {
+    /// It is zero where the system does not tell.
+    pub open: usize,
+    /// The soft limit.
+    pub limit: usize,
+}
+
+/// Counts this process's descriptors. That is quick under a low limit, and on Linux 6.2 and later.
+/// Otherwise they are listed, which takes time for each.
+pub fn descriptor_use() -> DescriptorUse {
+    /// Up to this limit, asking about every number is quick. It needs no `/proc`, and it leaves out
+    /// descriptors above the limit, which take no room.
+    const MOST_PROBED: usize = 1024;
+    let limit = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok());
+    let limit = limit.unwrap_or(usize::MAX);
+    let open = if limit <= MOST_PROBED { probe_descriptors(limit) } else { list_descriptors() };
+    match open {
+        Ok(open) => DescriptorUse { open, limit },
+        Err(error) if is_out_of_descriptors(&error) => DescriptorUse { open: limit, limit },
+        Err(_) => DescriptorUse { open: 0, limit },
+    }
+}
+
+/// How many of the numbers below `limit` are in use.
+fn probe_descriptors(limit: usize) -> io::Result<usize> {
+    let probe = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+    let mut probes: Vec<_> = (0..limit as RawFd).map(probe).collect();
+    // SAFETY: the pointer and the length are those of `probes`. Polling changes no descriptor.
+    if unsafe { libc::poll(probes.as_mut_ptr(), probes.len() as libc::nfds_t, 0) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(probes.iter().filter(|probe| probe.revents & libc::POLLNVAL == 0).count())
+}
+
+fn list_descriptors() -> io::Result<usize> {
+    let is_linux = cfg!(target_os = "linux");
+    let folder = if is_linux { "/proc/self/fd" } else { "/dev/fd" };
+    match fs::metadata(folder)?.len() {
+        // Newer kernels give the count as the folder's size.
+        count @ 1.. if is_linux => Ok(count as usize),
+        // The listing holds the descriptor by which it is read.
+        _ => Ok(fs::read_dir(folder)?.count().saturating_sub(1)),
+    }
 }

@@ -10,6 +10,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    admission: "docs/admission.md",
     backends: "docs/backends.md",
     codecs: "docs/codecs.md",
     gateways: "docs/gateways.md",

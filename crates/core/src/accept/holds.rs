@@ -11,6 +11,8 @@ pub(crate) enum AcceptHold {
     Descriptors,
     /// The memory budget is nearly used up.
     Memory,
+    /// The server has accepted as many clients as its rate allows for now.
+    Rate,
 }
 
 /// A bit for each [`AcceptHold`].

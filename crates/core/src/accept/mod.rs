@@ -1,6 +1,8 @@
 //! Accepting clients, choosing a loop for each, and making its handler there.
 
+mod admission;
 mod balance;
+mod headroom;
 mod holds;
 mod listener;
 
@@ -15,19 +17,21 @@ use spheromak_driver::{Address, Stream};
 
 pub(crate) use balance::Placement;
 pub use balance::{Arrival, Balance, ParseBalanceError};
+use headroom::Headroom;
 pub(crate) use holds::AcceptHold;
 use holds::AcceptHolds;
 pub(crate) use listener::Bound;
 pub use listener::Listener;
 
+use crate::by_slot::BySlot;
 use crate::callback::{self, Session};
 use crate::filter::Recipe;
-use crate::group::Group;
+use crate::group::{Group, Seat};
 use crate::handler::Handler;
 use crate::panics::{self, Guarded};
 use crate::phase::Phase;
 use crate::table::Table;
-use crate::timers::{Chore, Routine};
+use crate::timers::Chore;
 use crate::toolbox::Toolbox;
 
 /// No event tells that descriptors have become free, so a failed listener tries again after this.
@@ -74,6 +78,7 @@ pub(crate) struct Client {
     loop_index: u16,
     stream: Stream,
     reception: Arc<Reception>,
+    seat: Option<Seat>,
 }
 
 impl Client {
@@ -83,7 +88,7 @@ impl Client {
 
     /// Makes its handler and its filter, and puts it in its loop's table. Returns its slot, or
     /// `None` if the user's code has failed.
-    pub(crate) fn admit(self, table: &mut Table) -> Option<u32> {
+    pub(crate) fn admit(self, acceptors: &mut Acceptors, table: &mut Table) -> Option<u32> {
         let (reception, toolbox) = (self.reception, table.toolbox_mut());
         let make = || reception.filters.make().map(|filter| (filter, (reception.factory)()));
         let (filter, session) = toolbox
@@ -94,6 +99,7 @@ impl Client {
             })
             .ok()?;
         let slot = table.add_accepted(session);
+        acceptors.attach(slot, self.seat);
         let mut connection = table.get_mut(slot);
         if let Some(filter) = filter {
             connection.install_filter(filter);
@@ -116,16 +122,24 @@ struct Acceptor {
     is_failing: bool,
 }
 
-/// A loop's listeners.
+/// A loop's listeners, and its connections' seats in the counts of their addresses.
 pub(crate) struct Acceptors {
     by_id: BTreeMap<u64, Acceptor>,
     holds: AcceptHolds,
+    headroom: Headroom,
+    seats: BySlot<Seat>,
     group: Arc<Group>,
 }
 
 impl Acceptors {
     pub(crate) fn new(group: Arc<Group>) -> Self {
-        Self { by_id: BTreeMap::new(), holds: AcceptHolds::default(), group }
+        Self {
+            by_id: BTreeMap::new(),
+            holds: AcceptHolds::default(),
+            headroom: Headroom::default(),
+            seats: BySlot::default(),
+            group,
+        }
     }
 
     pub(crate) fn add(
@@ -147,6 +161,7 @@ impl Acceptors {
             ListenerId { loop_index: toolbox.loop_index(), id, address: address.clone() };
         self.by_id
             .insert(id, Acceptor { reception, placement, address, _file: file, is_failing: false });
+        self.check_descriptors(toolbox);
         Ok(listener)
     }
 
@@ -184,14 +199,29 @@ impl Acceptors {
                     );
                 }
                 if is_out_of_descriptors(&error) {
-                    self.hold(toolbox, AcceptHold::Descriptors);
-                    toolbox.plan_routine(Routine::RecheckDescriptors, RETRY);
+                    self.await_descriptors(toolbox);
                 } else {
                     toolbox.plan(Chore::ResumeAccepting(id), RETRY);
                 }
                 return None;
             }
         };
+        let client = self.place(toolbox, id, stream);
+        self.note_client(toolbox);
+        client
+    }
+
+    /// Counts a client and chooses its loop, unless it is over a limit.
+    fn place(&mut self, toolbox: &mut Toolbox, id: u64, stream: Stream) -> Option<Client> {
+        let reception = self.by_id.get(&id)?.reception.clone();
+        // Behind a gateway, the client's address is known only once the header has come.
+        let address =
+            || if reception.expects_header { None } else { Some(stream.peer_addr()?.ip()) };
+        let Ok(seat) = self.take_seat(toolbox, address) else {
+            toolbox.counters().refused.add(1);
+            return None;
+        };
+        let acceptor = self.by_id.get_mut(&id)?;
         let loop_index = panics::catch(|| acceptor.placement.choose(&self.group, toolbox, &stream))
             .map_err(|panic| toolbox.log_panic(&"the balancing function", &panic))
             .ok()? as u16;
@@ -204,7 +234,7 @@ impl Acceptors {
             );
             return None;
         }
-        Some(Client { loop_index, stream, reception: acceptor.reception.clone() })
+        Some(Client { loop_index, stream, reception, seat })
     }
 }
 
@@ -214,6 +244,7 @@ impl Acceptors {
     /// `hold` is released. The few that the driver has taken already are still served.
     pub(crate) fn hold(&mut self, toolbox: &mut Toolbox, hold: AcceptHold) {
         if self.holds.is_empty() {
+            toolbox.counters().accept_pauses.add(usize::from(!self.by_id.is_empty()));
             self.by_id.keys().for_each(|&id| toolbox.driver.pause_accepting(id));
         }
         self.holds.insert(hold);

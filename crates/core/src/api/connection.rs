@@ -11,12 +11,15 @@ use spheromak_driver::Outgoing;
 
 use super::{ConnHandle, InputHold};
 use crate::codec::{Codec, Encoder, Raw};
-use crate::connection::{ConnectionMut, ConnectionState, Hold, InputEnd, LARGE_BYTES, encode};
+use crate::connection::{
+    ConnectionMut, ConnectionState, Hold, InputEnd, LARGE_BYTES, RateOf, encode,
+};
 use crate::directory::ConnId;
 use crate::error::{CloseReason, Error};
 use crate::filter::{self, Filter};
 use crate::links::LinkError;
 use crate::proxy_protocol::Header;
+use crate::rate::Rate;
 use crate::reactor::Reactor;
 
 /// A reply of this size that ends a batch goes to the kernel at once. From here on, a copy into the
@@ -223,6 +226,25 @@ impl Connection<'_> {
         self.reactor.table_mut().note_work(self.slot, bytes);
     }
 
+    /// Pauses the input whenever messages come faster than `rate`. Nothing is dropped, and the peer
+    /// feels it through TCP. This replaces the [server's rate](crate::Limits::message_rate), and `None`
+    /// lifts it.
+    ///
+    /// Each piece that the codec takes counts, so fragments and control frames do. Without framing,
+    /// as on a [link](Self::link), each batch of bytes counts as one message.
+    ///
+    /// The pause does not count as the peer's silence, against the codec's patience, or toward the idle
+    /// timeout. A drain lifts all rates, so that the requests that wait are answered.
+    pub fn set_message_rate(&mut self, rate: Option<Rate>) {
+        self.stored_mut().set_rate(RateOf::Messages, rate);
+    }
+
+    /// Like [`set_message_rate`](Self::set_message_rate), for the bytes of input behind TLS and other
+    /// filters. A message that is larger than the burst still gets through, in its time.
+    pub fn set_byte_rate(&mut self, rate: Option<Rate>) {
+        self.stored_mut().set_rate(RateOf::Bytes, rate);
+    }
+
     /// Joins this connection to another of this loop, which may still be connecting. From now on
     /// each one's input, what is buffered included, goes to the other as it is, and both
     /// [resume](Self::resume). The handlers get no more frames and no `on_eof`, but still `on_close`.
@@ -380,6 +402,16 @@ impl<'a> Connection<'a> {
     #[inline]
     pub(crate) fn takes_frames(&self) -> bool {
         self.stored().takes_frames()
+    }
+
+    #[inline]
+    pub(crate) fn has_rates(&self) -> bool {
+        self.stored().has_rates()
+    }
+
+    #[cold]
+    pub(crate) fn charge_message(&mut self) {
+        self.stored_mut().charge_message();
     }
 
     /// A frame of that length is about to be handled. With `is_last`, no input follows it.

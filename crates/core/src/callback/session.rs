@@ -35,6 +35,8 @@ pub(crate) struct Fed {
     pub(crate) used_bytes: usize,
     /// The codec has looked at the rest, and found it too little.
     pub(crate) wants_more: bool,
+    /// The codec has seen its protocol's end of stream.
+    pub(crate) has_ended: bool,
     /// A message is left unfinished.
     pub(crate) is_begun: bool,
     /// The message that is left unfinished, if the codec gives it only so long.
@@ -128,6 +130,8 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
         let mut cx = Context::new(connection, state);
         let (mut used, mut wants_more, all) = (0, false, input.len());
         let mut follows_another = false;
+        // A callback that sets a rate holds the input, which ends the loop, so it is enough to ask once.
+        let has_rates = cx.has_rates();
         while used < all && cx.takes_frames() {
             let rest = &mut input[used..];
             let decoded = if is_last {
@@ -148,13 +152,16 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
                 }
                 Decoded::End(_) => {
                     cx.end_input();
-                    return Ok(Fed { used_bytes: all, ..Fed::default() });
+                    return Ok(Fed { used_bytes: all, has_ended: true, ..Fed::default() });
                 }
                 Decoded::Incomplete => {
                     wants_more = true;
                     break;
                 }
             };
+            if has_rates {
+                cx.charge_message();
+            }
             follows_another = follows_another || !self.codec.is_mid_message();
         }
         let is_begun = wants_more || self.codec.is_mid_message();
@@ -165,7 +172,7 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
             unused_bytes: all.saturating_sub(used),
             follows_another,
         });
-        Ok(Fed { used_bytes: used.min(all), wants_more, is_begun, unfinished })
+        Ok(Fed { used_bytes: used.min(all), wants_more, has_ended: false, is_begun, unfinished })
     }
 
     fn notify(&mut self, connection: Connection<'_>, state: &mut dyn Any, notice: Notice<'_>) {

@@ -168,6 +168,7 @@ impl ConnectionMut<'_> {
         if self.life.has_ended() {
             return;
         }
+        self.lift_rates();
         self.state.notices.owe_shutdown();
         self.schedule_service();
         if self.is_lingering() {

@@ -10,6 +10,7 @@ use super::moving::Addresses;
 use super::notices::Calls;
 use super::output::{OutputPool, Parked};
 use super::pace::Pace;
+use super::rates::Rates;
 use super::replies::Replies;
 use super::timeouts::Deadline;
 use crate::buffer_pool::BufferPool;
@@ -29,6 +30,7 @@ pub(super) struct Extras {
     pub(super) marks: Option<Box<Marks>>,
     pub(super) calls: Option<Box<Calls>>,
     pub(super) pace: Option<Box<Pace>>,
+    pub(super) rates: Option<Box<Rates>>,
     pub(super) parked: Option<Box<Parked>>,
     /// The messages that its encoder has refused, until the handler is told.
     pub(super) skipped: Option<Box<Skipped>>,
@@ -63,6 +65,7 @@ impl Extras {
             marks,
             calls,
             pace,
+            rates,
             parked,
             skipped,
             lag_sweeps,
@@ -84,6 +87,7 @@ impl Extras {
             && marks.as_ref().is_none_or(|marks| marks.is_empty())
             && calls.is_none()
             && pace.is_none()
+            && rates.is_none()
             && parked.is_none()
             && skipped.is_none()
             && lag_sweeps.is_none()

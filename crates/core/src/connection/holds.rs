@@ -25,6 +25,8 @@ pub(crate) enum Hold {
     Move,
     /// The other end of its link takes no more for now.
     Link,
+    /// Its peer sends faster than its message rate or its byte rate.
+    Rate,
 }
 
 impl Hold {

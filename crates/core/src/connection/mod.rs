@@ -7,7 +7,7 @@
 //!
 //! [`ConnectionMut`] is that state together with the loop's toolbox. Its methods are where those types
 //! meet the driver and the timers: `opening`, `receiving`, `writing`, `sending`, `answering`,
-//! `filtering`, `relaying`, `switching`, `timeouts`, `pace`, `memory`, `moving` and `closing`.
+//! `filtering`, `relaying`, `switching`, `timeouts`, `pace`, `rates`, `memory`, `moving` and `closing`.
 
 mod agenda;
 mod answering;
@@ -27,6 +27,7 @@ mod opening;
 mod output;
 mod pace;
 mod publishing;
+mod rates;
 mod receiving;
 mod relaying;
 mod replies;
@@ -42,6 +43,7 @@ pub(crate) use extras::Spares;
 pub(crate) use holds::Hold;
 pub(crate) use lifecycle::{InputEnd, Released};
 pub(crate) use memory::LARGE_BYTES;
+pub(crate) use rates::RateOf;
 pub(crate) use receiving::{AtEof, Intake};
 pub(crate) use replies::Answer;
 pub(crate) use timeouts::sweep_period;

@@ -64,6 +64,7 @@ impl ConnectionMut<'_> {
         // The turn in which it had its share was the other loop's.
         self.state.holds.remove(Hold::TurnShare);
         self.land(stream);
+        self.plan_end_of_rate_pause();
     }
 
     /// Gives this loop's driver the socket, and ends the move here, whether or not this was its aim.

@@ -52,6 +52,7 @@ impl ConnectionMut<'_> {
     /// Gives the driver the socket of a client that a listener has accepted.
     pub(crate) fn accept(&mut self, stream: Stream) {
         self.attach(stream);
+        self.take_servers_rates();
         self.start_handshake();
     }
 
@@ -63,6 +64,11 @@ impl ConnectionMut<'_> {
     /// Limits the time for looking up the name to connect to.
     pub(crate) fn await_lookup(&mut self, timeout: Duration) {
         self.set_deadline(Deadline::Connect, timeout);
+    }
+
+    /// Ends the limit on its lookup, because the dialer times the wait for a descriptor itself.
+    pub(crate) fn await_descriptor(&mut self) {
+        self.clear_deadline();
     }
 
     /// Begins to connect. After `timeout` the attempt is [abandoned](Self::abandon_attempt).

@@ -12,7 +12,10 @@ impl ConnectionState {
     /// Whether it is linked, and its input may be passed on now.
     #[inline]
     pub(crate) fn relays_input(&self) -> bool {
-        self.is_linked && self.life.is_open() && !self.holds.is_for_user()
+        self.is_linked
+            && self.life.is_open()
+            && !self.holds.is_for_user()
+            && !self.is_held_by(Hold::Rate)
     }
 
     /// Whether its input may go straight from its socket to another, without overtaking any.
@@ -21,6 +24,7 @@ impl ConnectionState {
             && self.life.is_connected()
             && !self.life.is_broken()
             && !self.is_filtered()
+            && !self.has_rates()
             && !self.has_buffered_input()
     }
 

@@ -140,6 +140,10 @@ impl ConnectionMut<'_> {
         if self.life.has_ended() || self.life.is_opening() || self.is_held_by(Hold::Link) {
             return;
         }
+        // One that a rate has paused has more to say than it may.
+        if self.is_held_by(Hold::Rate) {
+            return;
+        }
         // The kernel is asked once in a quiet spell, and again only while it holds something.
         let held_output = self.extras.as_ref().is_some_and(|extras| extras.undelivered_bytes > 0);
         if self.activity.idle_sweeps == 1 || held_output {

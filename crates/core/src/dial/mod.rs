@@ -1,6 +1,7 @@
 //! Opening connections to others: trying a target's addresses in turn, and reconnecting.
 
 mod redial;
+mod starved;
 mod target;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -11,6 +12,7 @@ use spheromak_driver::{Address, SocketOptions};
 
 pub use redial::Backoff;
 pub(crate) use redial::{Redial, RedialControl};
+use starved::Starving;
 pub use target::Target;
 
 use crate::by_slot::BySlot;
@@ -25,11 +27,14 @@ use crate::timers::Chore;
 
 /// A connect that is under way, from the lookup of its name to the end of its handshake.
 struct Dial {
+    /// What has to be looked up, if anything.
+    name: Option<Endpoint>,
     untried: VecDeque<Address>,
     options: Guarded<SocketOptions>,
     /// The addresses share the time until then.
     deadline: u64,
     last_error: Option<io::Error>,
+    starving: Option<Starving>,
     done: Option<DialCallback>,
 }
 
@@ -37,6 +42,8 @@ pub(crate) struct Dialer {
     dials: BySlot<Box<Dial>>,
     /// The names to look up, which the reactor hands to the pool.
     lookups: Vec<(ConnId, Endpoint)>,
+    /// The connects that wait for a descriptor, the oldest first.
+    starved: Vec<ConnId>,
     /// The reconnecting clients that have a connection.
     redials: BySlot<Box<Redial>>,
     /// Those that wait for their next attempt, by the number of their pause.
@@ -53,6 +60,7 @@ impl Dialer {
         Self {
             dials: BySlot::default(),
             lookups: Vec::new(),
+            starved: Vec::new(),
             redials: BySlot::default(),
             pausing: BTreeMap::new(),
             last_pause: 0,
@@ -78,7 +86,16 @@ impl Dialer {
         let slot = table.add_dialled(session);
         let (id, deadline) = (table.get(slot).id(), table.toolbox().deadline_in(timeout));
         let options = Guarded::new(options);
-        let dial = Dial { untried: VecDeque::new(), options, deadline, last_error: None, done };
+        let name = endpoint.needs_lookup().then(|| endpoint.clone());
+        let dial = Dial {
+            name,
+            untried: VecDeque::new(),
+            options,
+            deadline,
+            last_error: None,
+            starving: None,
+            done,
+        };
         self.dials.insert(slot, Box::new(dial));
 
         let is_stopping = table.toolbox().phase() == Phase::Stopping;
@@ -128,6 +145,9 @@ impl Dialer {
             Ok(addresses) => dial.untried = addresses.into(),
             Err(error) => dial.last_error = Some(error),
         }
+        if dial.is_starved() {
+            return self.starve(table, slot);
+        }
         self.try_next_address(table, slot);
     }
 
@@ -143,6 +163,10 @@ impl Dialer {
                 Some(address) if left_ns > 0 => {
                     let share = Duration::from_nanos(left_ns / (dial.untried.len() as u64 + 1));
                     dial.last_error = connection.connect(&address, &dial.options, share).err();
+                    if dial.is_starved() {
+                        dial.untried.push_front(address);
+                        return self.starve(table, slot);
+                    }
                 }
                 _ => connection
                     .kill(dial.last_error.take().map_or(CloseReason::TimedOut, CloseReason::Io)),

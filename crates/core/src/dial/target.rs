@@ -35,6 +35,9 @@ impl Target {
     }
 
     /// The time for resolving and connecting, which the addresses share. The default is 10 s.
+    ///
+    /// If the process is [out of descriptors](crate::is_out_of_descriptors), a connect first waits up
+    /// to this long for one.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }

@@ -1,5 +1,6 @@
 //! The loops of one server, as they see each other: their ports, their load and their common phase.
 
+mod addresses;
 mod doorbell;
 mod key_hasher;
 mod port;
@@ -15,6 +16,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+pub(crate) use addresses::{AddressCounts, Seat};
 pub(crate) use port::Port;
 
 use crate::budget::Budget;
@@ -22,6 +24,7 @@ use crate::directory::Directory;
 use crate::host::Host;
 use crate::lock::lock;
 use crate::phase::Phase;
+use crate::rate::Bucket;
 use crate::settings::Settings;
 use key_hasher::KeyHasher;
 
@@ -40,6 +43,9 @@ pub(crate) struct Group {
     origin: Instant,
     /// The accepted connections that are still open.
     clients: AtomicUsize,
+    /// These two exist only if their limits are set.
+    addresses: Option<Arc<AddressCounts>>,
+    accept_bucket: Option<Mutex<Bucket>>,
     /// The phase, and when it was last advanced.
     phase: Mutex<(Phase, Instant)>,
     /// What a drain waits for: each connection, wherever it is, and each loop that still accepts.
@@ -75,6 +81,8 @@ impl Group {
             budget: Arc::new(Budget::new(budget_bytes, wake_loops)),
             serving_count,
             directory: Arc::new(Directory::new(first_generation)),
+            addresses: settings.limits.connections_per_address.map(AddressCounts::new),
+            accept_bucket: settings.limits.accept_rate.map(|rate| Mutex::new(Bucket::new(rate))),
             settings,
             host,
             origin,
@@ -160,6 +168,14 @@ impl Group {
             self.add_load(loop_index);
         }
         has_room
+    }
+
+    pub(crate) fn addresses(&self) -> Option<&Arc<AddressCounts>> {
+        self.addresses.as_ref()
+    }
+
+    pub(crate) fn accept_bucket(&self) -> Option<&Mutex<Bucket>> {
+        self.accept_bucket.as_ref()
     }
 
     pub(crate) fn remove_client(&self, loop_index: u16) {

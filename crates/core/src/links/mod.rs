@@ -126,11 +126,18 @@ impl Links {
         let partner = self.end(slot).partner;
         if table.get(slot).has_buffered_input() {
             let mut input = table.get_mut(slot).lend_input();
+            let all_bytes = input.bytes().len();
+            let used_bytes = table.get_mut(slot).allowed_bytes(all_bytes);
             if let Some(partner) = partner {
-                self.pass_on(table, partner, input.bytes());
+                self.pass_on(table, partner, &input.bytes()[..used_bytes]);
             }
-            let used_bytes = input.bytes().len();
-            table.get_mut(slot).return_input(input, used_bytes, false);
+            let mut source = table.get_mut(slot);
+            source.return_input(input, used_bytes, false);
+            source.charge_bytes(all_bytes, used_bytes, used_bytes);
+            source.charge_message();
+            if source.has_buffered_input() {
+                return;
+            }
         }
         let life = *table.get(slot).life();
         if !life.has_input_ended() {

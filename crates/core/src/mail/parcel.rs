@@ -5,6 +5,7 @@ use spheromak_driver::Stream;
 use super::Mail;
 use crate::connection::ConnectionState;
 use crate::dial::Redial;
+use crate::group::Seat;
 use crate::timers::DetachedTimers;
 use crate::topics::DetachedSubscriptions;
 
@@ -16,6 +17,7 @@ pub(crate) struct Luggage {
     pub(crate) timers: DetachedTimers,
     pub(crate) subscriptions: DetachedSubscriptions,
     pub(crate) redial: Option<Box<Redial>>,
+    pub(crate) seat: Option<Seat>,
 }
 
 pub(crate) struct Parcel {

@@ -17,6 +17,7 @@ use crate::accept::{Balance, Listener, Placement, Reception};
 use crate::codec::Raw;
 use crate::host::Host;
 use crate::phase::Phase;
+use crate::rate::Rate;
 use crate::shared::Shared;
 use crate::{
     Backend, Connection, DatagramHandler, EventLoopThread, Handler, Limits, LoopContext, Reactor,
@@ -167,14 +168,20 @@ impl<S: 'static> Server<S> {
         self
     }
 
-    /// Sets the limits. An earlier [`idle_timeout`](Self::idle_timeout),
-    /// [`max_connections`](Self::max_connections) or [`memory_budget`](Self::memory_budget) stands, unless `limits` has its own.
+    /// Sets the limits. One that has a method of its own, such as [`idle_timeout`](Self::idle_timeout),
+    /// and was set by that earlier, stands unless `limits` sets it too.
     pub fn limits(mut self, limits: Limits) -> Self {
         let earlier = self.settings.limits;
         self.settings.limits = Limits {
             idle_timeout: limits.idle_timeout.or(earlier.idle_timeout),
             connections: limits.connections.or(earlier.connections),
             memory_bytes: limits.memory_bytes.or(earlier.memory_bytes),
+            connections_per_address: limits
+                .connections_per_address
+                .or(earlier.connections_per_address),
+            accept_rate: limits.accept_rate.or(earlier.accept_rate),
+            message_rate: limits.message_rate.or(earlier.message_rate),
+            byte_rate: limits.byte_rate.or(earlier.byte_rate),
             ..limits
         };
         self
@@ -195,6 +202,30 @@ impl<S: 'static> Server<S> {
     /// See [`Limits::connections`].
     pub fn max_connections(mut self, count: usize) -> Self {
         self.settings.limits.connections = Some(count);
+        self
+    }
+
+    /// See [`Limits::connections_per_address`].
+    pub fn max_connections_per_address(mut self, count: usize) -> Self {
+        self.settings.limits.connections_per_address = Some(count);
+        self
+    }
+
+    /// See [`Limits::accept_rate`].
+    pub fn accept_rate(mut self, rate: Rate) -> Self {
+        self.settings.limits.accept_rate = Some(rate);
+        self
+    }
+
+    /// See [`Limits::message_rate`].
+    pub fn message_rate(mut self, rate: Rate) -> Self {
+        self.settings.limits.message_rate = Some(rate);
+        self
+    }
+
+    /// See [`Limits::byte_rate`].
+    pub fn byte_rate(mut self, rate: Rate) -> Self {
+        self.settings.limits.byte_rate = Some(rate);
         self
     }
 

@@ -4,6 +4,7 @@ use super::Visit;
 use crate::callback::{Fed, Notice};
 use crate::connection::{AtEof, Intake};
 use crate::error::CloseReason;
+use crate::proxy_protocol::Header;
 
 impl Visit<'_> {
     /// Handles input from the driver, and flushes the replies while both are in cache.
@@ -25,6 +26,9 @@ impl Visit<'_> {
             let Some(header_bytes) = self.connection_mut().read_header(input) else {
                 return;
             };
+            if !self.seat_behind_gateway() {
+                return;
+            }
             self.open_if_ready();
             input = &mut input[header_bytes..];
             if input.is_empty() {
@@ -44,6 +48,18 @@ impl Visit<'_> {
         self.connection_mut().finish_unfiltered(unfiltered);
     }
 
+    /// Returns false if it has ended the connection, because the header's address has too many.
+    fn seat_behind_gateway(&mut self) -> bool {
+        let source = self.connection().header().and_then(Header::source);
+        let (acceptors, toolbox) = self.reactor.acceptors_mut();
+        let has_seat = acceptors.seat_behind_gateway(toolbox, self.slot, source.map(|it| it.ip()));
+        if !has_seat {
+            let error = "its address has reached its limit of connections";
+            self.connection_mut().kill(CloseReason::Error(error.into()));
+        }
+        has_seat
+    }
+
     #[inline]
     fn take_plain(&mut self, input: &mut [u8]) {
         match self.connection().intake() {
@@ -55,6 +71,12 @@ impl Visit<'_> {
                         .for_writing(self.slot)
                         .keep_input(&input[fed.used_bytes..], fed.wants_more);
                 }
+            }
+            // The link takes from the buffer as much as the rates allow, in the service that follows.
+            Intake::Relay if self.connection().has_rates() => {
+                let mut connection = self.connection_mut();
+                connection.keep_input(input, false);
+                connection.schedule_service();
             }
             Intake::Relay => {
                 let (links, table) = self.reactor.links_mut();
@@ -87,9 +109,20 @@ impl Visit<'_> {
     /// Has the codec and the handler work through `input`. Returns `None` if that closed the connection.
     #[inline]
     fn feed(&mut self, input: &mut [u8], is_last: bool) -> Option<Fed> {
+        let all_bytes = input.len();
+        let shown_bytes = self.connection_mut().allowed_bytes(all_bytes);
+        let (input, is_last) = (&mut input[..shown_bytes], is_last && shown_bytes == all_bytes);
         let result =
             self.call(|scope| scope.session.feed(scope.connection, scope.state, input, is_last))?;
-        let fed = result.map_err(|error| self.close(CloseReason::Error(error))).ok()?;
+        let mut fed = result.map_err(|error| self.close(CloseReason::Error(error))).ok()?;
+        if self.connection().has_rates() {
+            self.connection_mut().charge_bytes(all_bytes, shown_bytes, fed.used_bytes);
+            // What the rate has kept from the codec is yet to be decoded, unless it lies behind the end.
+            fed.wants_more &= shown_bytes == all_bytes;
+            if fed.has_ended {
+                fed.used_bytes = all_bytes;
+            }
+        }
         self.connection_mut().note_fed(&fed);
         Some(fed)
     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 pub(crate) use watchdog::Watchdog;
 
 use crate::clock::nanos;
+use crate::counters::{Counter, Counters};
 use crate::error::CloseReason;
 use crate::group::{Group, Port};
 
@@ -19,8 +20,14 @@ pub struct Stats {
     pub uptime: Duration,
     /// The loops that serve connections, by index.
     pub loops: Vec<LoopStats>,
-    /// Clients closed without an open: over the connection limit, or failing a handshake.
+    /// Clients closed without an open: over a limit on connections, or failing a handshake.
     pub refused: u64,
+    /// Those of the refused that were over the [limit for one address](crate::Limits::connections_per_address).
+    pub refused_by_address: u64,
+    /// Times that a loop has stopped accepting, so that clients had to wait.
+    pub accept_pauses: u64,
+    /// Times that a connection's input was paused by its message rate or its byte rate.
+    pub rate_pauses: u64,
     /// Jobs that wait for a worker. A connection's serial jobs count as one.
     pub queued_jobs: usize,
     /// Turns that lasted long enough for a [stall warning](crate::Settings::stall_warning).
@@ -81,10 +88,16 @@ impl Stats {
 
     pub(crate) fn of(group: &Group, watchdog: &Watchdog, queued_jobs: usize, now: Instant) -> Self {
         let uptime = now.saturating_duration_since(group.origin());
+        let total = |counter: fn(&Counters) -> &Counter| {
+            group.ports().iter().map(|port| counter(port.counters()).get()).sum()
+        };
         Self {
             uptime,
             loops: group.serving_ports().iter().map(|port| LoopStats::of(port, uptime)).collect(),
-            refused: group.ports().iter().map(|port| port.counters().refused.get()).sum(),
+            refused: total(|counters| &counters.refused),
+            refused_by_address: total(|counters| &counters.refused_by_address),
+            accept_pauses: total(|counters| &counters.accept_pauses),
+            rate_pauses: total(|counters| &counters.rate_pauses),
             queued_jobs,
             stalls: watchdog.stalls(),
             panics: group.panics(),

@@ -7,6 +7,15 @@ type Metric<T> = (&'static str, &'static str, fn(&T) -> f64);
 const OF_SERVER: &[Metric<Stats>] = &[
     ("uptime_seconds", "Time since the server started.", |stats| stats.uptime.as_secs_f64()),
     ("refused_total", "Clients closed without an open.", |stats| stats.refused as f64),
+    ("refused_by_address_total", "Clients over the limit for one address.", |stats| {
+        stats.refused_by_address as f64
+    }),
+    ("accept_pauses_total", "Times that a loop stopped accepting.", |stats| {
+        stats.accept_pauses as f64
+    }),
+    ("rate_pauses_total", "Times that a rate paused a connection.", |stats| {
+        stats.rate_pauses as f64
+    }),
     ("queued_jobs", "Jobs that wait for a worker.", |stats| stats.queued_jobs as f64),
     ("stalls_total", "Turns long enough for a stall warning.", |stats| stats.stalls as f64),
     ("panics_total", "Panics that were caught.", |stats| stats.panics as f64),

@@ -54,6 +54,7 @@ pub(super) struct Sim {
     slots: BTreeMap<u32, Slot>,
     /// Each with whether it accepts.
     listeners: BTreeMap<u64, (Socket, bool)>,
+    accepts_carefully: bool,
     events: VecDeque<Event>,
 }
 
@@ -72,6 +73,7 @@ impl Sim {
             bell: Arc::default(),
             slots,
             listeners,
+            accepts_carefully: false,
             events,
         }
     }
@@ -129,7 +131,8 @@ impl Sim {
     }
 
     fn poll_listener(&mut self, id: u64) {
-        for _ in 0..=self.chance.below(ACCEPTS_PER_TURN) {
+        let most = if self.accepts_carefully { 1 } else { ACCEPTS_PER_TURN };
+        for _ in 0..=self.chance.below(most) {
             let Some((listener, is_accepting @ true)) = self.listeners.get_mut(&id) else {
                 return;
             };
@@ -213,6 +216,10 @@ impl Driver for Sim {
     fn resume_accepting(&mut self, id: u64) {
         self.listeners.entry(id).and_modify(|listener| listener.1 = true);
         self.mark(Token::Listener(id));
+    }
+
+    fn accept_carefully(&mut self, is_careful: bool) {
+        self.accepts_carefully = is_careful;
     }
 
     fn attach(&mut self, slot: u32, stream: Stream) {

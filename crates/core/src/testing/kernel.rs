@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
+use spheromak_driver::process::{DescriptorUse, out_of_descriptors};
 use spheromak_driver::{Address, Stream, socket::VirtualStream};
 
 use super::network::{Network, SocketId};
@@ -134,7 +135,7 @@ impl Kernel {
     /// Fails if the loops may not have one more socket.
     pub(super) fn check_socket_limit(&self) -> io::Result<()> {
         if self.owned.len() >= self.socket_limit {
-            return Err(io::Error::other("too many open sockets"));
+            return Err(out_of_descriptors());
         }
         Ok(())
     }
@@ -172,6 +173,11 @@ impl VirtualHost for Machine {
     /// Fixed, so that a seed replays on another machine.
     fn cores(&self) -> usize {
         2
+    }
+
+    fn descriptor_use(&self) -> DescriptorUse {
+        let kernel = self.lock();
+        DescriptorUse { open: kernel.owned.len(), limit: kernel.socket_limit }
     }
 
     fn first_generation(&self) -> u32 {

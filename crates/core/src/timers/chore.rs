@@ -1,5 +1,7 @@
 //! The library's own timed work.
 
+use crate::directory::ConnId;
+
 /// Work that a part has asked for. When its time comes, the reactor hands it back to that part.
 #[derive(Clone, Copy)]
 pub(crate) enum Chore {
@@ -10,6 +12,8 @@ pub(crate) enum Chore {
     Redial(u64),
     /// Try the listener with this id again, after it has failed.
     ResumeAccepting(u64),
+    /// This connection's rates allow more input.
+    EndRatePause(ConnId),
     /// Serve the watch with this id, whether or not its descriptor is ready.
     ServeWatch(u64),
     /// The drain has had its time.
@@ -27,6 +31,10 @@ pub(crate) enum Routine {
     RecheckDescriptors,
     /// See whether memory still keeps the server from accepting, and who is to blame.
     MakeRoom,
+    /// The server's rate allows another client.
+    ResumeAcceptRate,
+    /// Try the connects again that have found no descriptor.
+    RetryConnects,
     /// This one stays last.
     Tidy,
 }

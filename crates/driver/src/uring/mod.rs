@@ -1,6 +1,7 @@
 //! The Proactor pattern: a driver whose reads, writes and accepts the kernel carries out.
 
 mod buffers;
+mod careful;
 mod loans;
 mod receiving;
 mod ring;
@@ -24,6 +25,7 @@ use crate::{
     Watch, socket,
 };
 use buffers::Buffers;
+use careful::Careful;
 use loans::Loans;
 use ring::{Completion, Op, Ring};
 use sources::Source;
@@ -39,6 +41,7 @@ pub(crate) struct Uring {
     sources: HashMap<u64, Source>,
     /// Listeners whose request is to be made at the next wait, unless they are paused before it.
     unarmed: Vec<u64>,
+    careful: Careful,
     /// Streams whose receive found no buffer. Asking again at once would spin.
     starved: VecDeque<u32>,
     rota: Rota,
@@ -70,6 +73,7 @@ impl Uring {
             streams: Vec::new(),
             sources: HashMap::new(),
             unarmed: Vec::new(),
+            careful: Careful::default(),
             starved: VecDeque::new(),
             rota: Rota::default(),
             rested: VecDeque::new(),
@@ -152,7 +156,7 @@ impl Driver for Uring {
                 return Some(event);
             }
         }
-        self.read_rested().or_else(|| self.deferred.pop_front())
+        self.read_rested().or_else(|| self.accept_more()).or_else(|| self.deferred.pop_front())
     }
 
     fn recycle(&mut self, input: Lent) {
@@ -175,6 +179,12 @@ impl Driver for Uring {
 
     fn resume_accepting(&mut self, id: u64) {
         self.want_source(id);
+    }
+
+    fn accept_carefully(&mut self, is_careful: bool) {
+        if self.careful.set(is_careful) {
+            self.renew_accepts();
+        }
     }
 
     fn attach(&mut self, slot: u32, stream: Stream) {

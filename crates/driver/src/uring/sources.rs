@@ -1,6 +1,7 @@
 //! Listeners and watched descriptors on the ring.
 
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::ptr;
 
 use io_uring::{opcode, types::Fd};
 
@@ -60,6 +61,26 @@ impl Uring {
         self.want_source(id);
     }
 
+    /// A listener's socket and whether that is a Unix one, unless it is paused, has failed or is gone.
+    pub(super) fn accepting_listener(&self, id: u64) -> Option<(&OwnedFd, bool)> {
+        match self.sources.get(&id)? {
+            Source { kind: Kind::Listener { socket, is_unix }, is_wanted: true, .. } => {
+                Some((socket, *is_unix))
+            }
+            _ => None,
+        }
+    }
+
+    /// Replaces the request of each listener that accepts with a new one.
+    pub(super) fn renew_accepts(&mut self) {
+        for id in Vec::from_iter(self.sources.keys().copied()) {
+            if self.accepting_listener(id).is_some() {
+                self.cancel_source(id);
+                self.want_source(id);
+            }
+        }
+    }
+
     pub(super) fn set_watch(&mut self, id: u64, watch: Watch) {
         let (interest, trigger) = (watch.interest, watch.trigger);
         let source = self.sources.entry(id).or_insert_with(|| Source::new(Kind::Watch(watch)));
@@ -113,6 +134,11 @@ impl Uring {
         }
         source.is_submitted = true;
         let entry = match &source.kind {
+            Kind::Listener { socket, .. } if self.careful.is_on() => {
+                opcode::Accept::new(Fd(socket.as_raw_fd()), ptr::null_mut(), ptr::null_mut())
+                    .flags(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
+                    .build()
+            }
             Kind::Listener { socket, .. } => opcode::AcceptMulti::new(Fd(socket.as_raw_fd()))
                 .flags(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
                 .build(),
@@ -134,6 +160,9 @@ impl Uring {
         let event = match (&source.kind, client) {
             // A client that was accepted before a pause took effect is still reported.
             (Kind::Listener { is_unix, .. }, Some(client)) if !source.is_removed => {
+                if completion.is_last() {
+                    self.careful.note_client(id);
+                }
                 Some(Event::Accepted(id, Ok(Stream::from_parts(client, *is_unix))))
             }
             _ if source.is_outdated || completion.result == -libc::ECANCELED => None,

@@ -3,7 +3,7 @@ use std::net::{Shutdown, TcpStream};
 use std::rc::Rc;
 use std::thread;
 
-use spheromak_driver::{Interest, Ready, SocketOptions, Trigger, Wait, Watch, socket};
+use spheromak_driver::{Event, Interest, Ready, SocketOptions, Trigger, Wait, Watch, socket};
 
 use crate::rig::*;
 
@@ -55,6 +55,35 @@ fn clients_of_a_paused_listener_wait_and_none_is_lost() {
         rig.driver.pause_accepting(1);
         rig.driver.resume_accepting(1);
         clients.extend((0..10).map(connect));
+        rig.until(|rig| (rig.seen.accepted.len() == clients.len()).then_some(()));
+    });
+}
+
+#[test]
+fn a_careful_driver_takes_no_client_behind_the_one_at_which_it_is_paused() {
+    on_each_backend(|mut rig| {
+        let (listener, address) = socket::listen(&loopback(), &SocketOptions::new(), 128).unwrap();
+        rig.driver.listen(1, listener).unwrap();
+        rig.sleep();
+        rig.driver.accept_carefully(true);
+        rig.sleep();
+        let connect = |_| TcpStream::connect(address.ip().unwrap()).unwrap();
+        let clients: Vec<_> = (0..100).map(connect).collect();
+        for wanted in [1, 4, 9] {
+            rig.driver.resume_accepting(1);
+            while rig.seen.accepted.len() < wanted {
+                match rig.driver.next_event() {
+                    Some(Event::Accepted(_, client)) => rig.seen.accepted.push(client.unwrap()),
+                    Some(_) => panic!("an unexpected event"),
+                    None => rig.driver.wait(Wait::Forever).unwrap(),
+                }
+            }
+            rig.driver.pause_accepting(1);
+            rig.take_events();
+            rig.sleep();
+            assert_eq!(rig.seen.accepted.len(), wanted);
+        }
+        rig.driver.resume_accepting(1);
         rig.until(|rig| (rig.seen.accepted.len() == clients.len()).then_some(()));
     });
 }

@@ -1,6 +1,6 @@
 //! The state of a connection's exchange, and the sending of responses.
 //!
-//! One request is served at a time: while a response is owed or streaming, input is held. So
+//! One request is served at a time: while a response is owed, streaming or in a file, input is held. So
 //! responses keep their order, and each request sees the effects of those before it.
 
 use bytes::Bytes;
@@ -136,7 +136,12 @@ impl Flow {
             _ if envelope.is_mute => {}
             Content::Owned(bytes) => cx.write_shared(&bytes.into()),
             Content::Shared(bytes) => cx.write_shared(&bytes),
-            Content::File(file, range) if !range.is_empty() => cx.send_file(file, range),
+            Content::File(file, range) if !range.is_empty() => {
+                cx.send_file(file, range);
+                // Each pipelined request would otherwise open a file of its own while this one waits.
+                self.hold(cx);
+                cx.when_sent(|http, cx, _| http.release(cx, Ok(())));
+            }
             Content::Stream(source) => {
                 self.hold(cx);
                 self.download = Some(Box::new(Download { source, envelope, is_waiting: false }));

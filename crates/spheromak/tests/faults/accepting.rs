@@ -1,27 +1,12 @@
 //! Listeners, their limits, and the threading models.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::thread;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use spheromak::Server;
 
 use crate::rig::*;
-
-/// Returns the limit that there was.
-fn limit_descriptors(count: Option<u64>) -> Option<u64> {
-    let before = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: count, ..before }).unwrap();
-    before.current
-}
-
-/// Takes every free descriptor below `number`.
-fn occupy_below(number: i32) -> Vec<File> {
-    let files = std::iter::repeat_with(|| File::open("/dev/null").unwrap());
-    files.take_while(|file| file.as_raw_fd() < number).collect()
-}
 
 #[test]
 fn clients_wait_at_the_descriptor_limit_and_are_served_when_others_leave() {
@@ -41,10 +26,11 @@ fn clients_wait_at_the_descriptor_limit_and_are_served_when_others_leave() {
         rig.until("the limit is logged", || complaints() > 0);
         rig.pass(ms(200));
         rig.assert_asleep();
-        assert!((50..64).contains(&opens().len()), "{} were accepted", opens().len());
+        // An eighth of the limit stays in reserve.
+        assert!((42..56).contains(&opens().len()), "{} were accepted", opens().len());
         assert_eq!(complaints(), 1);
 
-        clients.drain(..50);
+        clients.drain(..58);
         for client in &mut clients {
             client.echo_pattern(0..100);
         }

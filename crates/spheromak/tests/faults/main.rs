@@ -9,11 +9,13 @@ mod rig;
 mod seccomp;
 
 mod accepting;
+mod admission;
 mod backpressure;
 mod budget;
 mod closing;
 mod connecting;
 mod crowds;
+mod descriptors;
 #[cfg(target_os = "linux")]
 mod fallback;
 mod fan_out;
@@ -25,6 +27,7 @@ mod moves;
 mod ordering;
 mod panics;
 mod publishing;
+mod rates;
 mod sending;
 mod silence;
 mod skipping;

@@ -47,6 +47,35 @@ fn files_of_every_size_arrive_whole_and_in_order() {
 }
 
 #[test]
+fn a_client_that_pipelines_downloads_and_does_not_read_holds_one_file() {
+    rig::on_kernel(|rig| {
+        let (_, mut client) = site(rig, &[("file", &pattern(0..20_000))]);
+        assert_eq!(client.fetch(get("/missing")).summary().0, 404);
+        let (before, count) = (rig::descriptors(), 1000);
+        client.send(get("/file").repeat(count));
+        rig.until("a file waits", || rig::descriptors() > before);
+        rig.assert_asleep();
+        assert!(rig::descriptors() <= before + 1, "{} are open", rig::descriptors() - before);
+        let file = pattern(0..20_000);
+        (0..count).for_each(|_| assert!(client.reply().body == file));
+    });
+}
+
+#[test]
+fn out_of_descriptors_a_file_is_unavailable_rather_than_missing() {
+    rig::on_tcp(|rig| {
+        let (_, mut client) = site(rig, &[("folder/file", b"here")]);
+        assert_eq!(client.fetch(get("/folder/file")).summary(), (200, "here"));
+        let (taken, usual) = (rig::occupy_below(64), rig::limit_descriptors(Some(64)));
+        let reply = client.fetch(get("/folder/file"));
+        assert_eq!((reply.summary().0, reply.header("retry-after")), (503, Some("1")));
+        rig::limit_descriptors(usual);
+        drop(taken);
+        assert_eq!(client.fetch(get("/folder/file")).summary(), (200, "here"));
+    });
+}
+
+#[test]
 fn names_give_types_and_directories_their_index() {
     rig::on_tcp(|rig| {
         let files = ["index.html", "a b/index.html", "é+%.PNG", "app.mjs", "bare/unknown"];

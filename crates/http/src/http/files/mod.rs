@@ -13,7 +13,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use spheromak_core::Result;
+use spheromak_core::{Result, is_out_of_descriptors};
 
 use self::conditions::{Selection, Validators};
 use super::limits::SMALL_BODY_BYTES;
@@ -29,7 +29,8 @@ const MAX_COPIED: u64 = 16 * 1024;
 /// dot. Symbolic links are followed as long as they keep to those two rules.
 ///
 /// Files are opened on the calling thread. If they lie on a slow disk, call
-/// [`serve`](Self::serve) inside [`Response::offload`].
+/// [`serve`](Self::serve) inside [`Response::offload`]. While the process is out of descriptors, the
+/// answer is 503.
 ///
 /// ```no_run
 /// use spheromak::Server;
@@ -76,6 +77,9 @@ impl Files {
                 Ok(Response::plain(404))
             }
             ErrorKind::PermissionDenied => Ok(Response::plain(403)),
+            _ if is_out_of_descriptors(&error) => {
+                Ok(Response::plain(503).header("Retry-After", "1"))
+            }
             _ => Err(format!("cannot read {:?}: {error}", request.path()).into()),
         })
     }

@@ -21,6 +21,7 @@ mod cases;
 mod client;
 mod journal;
 mod kernel;
+mod limit;
 mod pattern;
 mod script;
 mod served;
@@ -40,6 +41,7 @@ pub use cases::{Cases, Transport, alone, everywhere, on_kernel, on_tcp, pass_now
 pub use client::{Client, Wire};
 pub use journal::{closes, count, logged, note, notes, opens};
 pub use kernel::{connect_socket, descriptors};
+pub use limit::{limit_descriptors, occupy_below};
 pub use pattern::{assert_pattern, pattern};
 pub use script::{Cx, Probe, Script, echo, lines, raw};
 use served::Loops;
