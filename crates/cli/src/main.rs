@@ -4,6 +4,7 @@ mod chat;
 mod echo;
 mod http;
 mod identity;
+mod logging;
 mod metrics;
 mod options;
 mod proxy;
@@ -47,14 +48,13 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return refuse(&error),
     };
-    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("info"))
-        .format(|out, record| match record.level() {
-            log::Level::Info => writeln!(out, "spheromak: {}", record.args()),
-            level => {
-                writeln!(out, "spheromak: {}: {}", level.as_str().to_lowercase(), record.args())
-            }
-        })
-        .init();
+    let logging = match logging::Logging::start() {
+        Ok(logging) => logging,
+        Err(error) => {
+            eprintln!("spheromak: cannot start the log: {error}");
+            return ExitCode::FAILURE;
+        }
+    };
     let result = match command {
         Command::Echo(args) => echo::run(args, &options),
         Command::Redis(args) => redis::run(args, &options),
@@ -65,7 +65,7 @@ fn main() -> ExitCode {
     };
     result.map_or_else(
         |error| {
-            eprintln!("spheromak: {error}");
+            logging.report_failure(&error);
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,

@@ -1,9 +1,16 @@
 //! `--metrics`: the Prometheus page.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use spheromak::http::{Http, Response};
+use spheromak::metrics::Metrics;
 use spheromak::{Listener, LoopHandle, Result, Running, Server};
+
+/// The command's own counters and gauges, which follow the library's on the page.
+pub fn own() -> &'static Metrics {
+    static OWN: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+    &OWN
+}
 
 /// Serves the counters of `server` from a loop of its own, which still answers while those are blocked.
 pub fn expose<S: 'static>(server: Server<S>, address: &str) -> Result<(Server<S>, Running)> {
@@ -25,7 +32,7 @@ pub fn expose<S: 'static>(server: Server<S>, address: &str) -> Result<(Server<S>
     let running =
         Server::new().loops(1).max_connections(64).listen(Listener::new(address), page).start()?;
     log::info!("metrics at {}", running.address());
-    let server = server.on_start(move |cx| {
+    let server = server.metrics(own().clone()).on_start(move |cx| {
         watched.get_or_init(|| cx.handle());
         Ok(())
     });

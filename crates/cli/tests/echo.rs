@@ -4,7 +4,6 @@ mod support;
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
@@ -174,17 +173,6 @@ fn sigterm_and_sigint_drain_and_exit_with_zero() {
         assert!(!reply.is_empty() && reply.iter().all(|&byte| byte == b'x'));
         assert_eq!(server.process.wait().unwrap().code(), Some(0), "on {backend}");
     }
-}
-
-#[test]
-fn a_second_signal_ends_a_drain_at_once() {
-    let mut server = Server::start(&["echo"]);
-    let (mut idle, mut stuck) = (served_client(&server), served_client(&server));
-    clog(&mut stuck);
-    signal(&server, Signal::TERM);
-    assert_eq!(idle.read(&mut [0]).unwrap(), 0);
-    signal(&server, Signal::TERM);
-    assert_eq!(server.process.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
 }
 
 #[test]

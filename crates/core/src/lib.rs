@@ -37,6 +37,7 @@ mod jobs;
 mod links;
 mod lock;
 mod mail;
+pub mod metrics;
 mod panics;
 mod phase;
 pub mod proxy_protocol;

@@ -4,14 +4,15 @@
 //! together, as the reactor does the former.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use crate::group::Group;
 use crate::host::Host;
 use crate::jobs::WorkerPool;
 use crate::mail::PostOffice;
+use crate::metrics::Metrics;
 use crate::settings::Settings;
 use crate::stats::{Stats, Watchdog};
 use crate::tidying::TidyHooks;
@@ -24,6 +25,7 @@ pub(crate) struct Shared {
     audience: Arc<Audience>,
     watchdog: Arc<Watchdog>,
     tidy_hooks: TidyHooks,
+    metrics: OnceLock<Metrics>,
     unfinished_loops: AtomicUsize,
 }
 
@@ -44,6 +46,7 @@ impl Shared {
             audience: Arc::new(Audience::new(group.clone())),
             watchdog: Arc::default(),
             tidy_hooks: TidyHooks::default(),
+            metrics: OnceLock::new(),
             unfinished_loops: AtomicUsize::new(group.ports().len()),
             post,
             group,
@@ -83,8 +86,19 @@ impl Shared {
         &self.tidy_hooks
     }
 
+    /// The application's counters and gauges.
+    pub(crate) fn metrics(&self) -> &Metrics {
+        self.metrics.get_or_init(Metrics::new)
+    }
+
+    /// Call this before any loop starts.
+    pub(crate) fn use_metrics(&self, metrics: Metrics) {
+        self.metrics.set(metrics).expect("no loop has asked for the metrics yet");
+    }
+
     pub(crate) fn stats(&self, now: Instant) -> Stats {
         Stats::of(&self.group, &self.watchdog, self.pool.waiting(), now)
+            .with_metrics(self.metrics())
     }
 
     /// After the last loop, the server's other threads end too.

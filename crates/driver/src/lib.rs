@@ -16,6 +16,7 @@ pub mod poller;
 pub mod process;
 mod readiness;
 mod rota;
+pub mod signals;
 pub mod socket;
 mod splicer;
 mod transmit;

@@ -15,6 +15,7 @@ pages! {
     codecs: "docs/codecs.md",
     gateways: "docs/gateways.md",
     memory: "docs/memory.md",
+    operating: "docs/operating.md",
     threading: "docs/threading.md",
     toolkit: "docs/toolkit.md",
     tutorial: "docs/tutorial.md",

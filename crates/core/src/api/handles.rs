@@ -17,6 +17,7 @@ use crate::directory::ConnId;
 use crate::error::{CloseReason, SendError};
 use crate::handler::Handler;
 use crate::mail::{Content, PostOffice};
+use crate::metrics::Metrics;
 use crate::phase::Phase;
 use crate::reactor::Reactor;
 use crate::shared::Shared;
@@ -37,6 +38,11 @@ impl<S> LoopHandle<S> {
     /// The counters of all loops of this server. It neither wakes a loop nor waits for one.
     pub fn stats(&self) -> Stats {
         self.shared.stats(Instant::now())
+    }
+
+    /// See [`Reactor::metrics`].
+    pub fn metrics(&self) -> &Metrics {
+        self.shared.metrics()
     }
 }
 

@@ -9,6 +9,7 @@ use crate::accept::ListenerId;
 use crate::directory::ConnId;
 use crate::error::SendError;
 use crate::mail::Content;
+use crate::metrics::Metrics;
 use crate::phase::Phase;
 use crate::reactor::Reactor;
 use crate::settings::Limits;
@@ -94,6 +95,11 @@ impl Reactor {
     /// The counters of all loops of this server.
     pub fn stats(&self) -> Stats {
         self.shared().stats(self.now())
+    }
+
+    /// The application's own counters and gauges, which all loops of this server share.
+    pub fn metrics(&self) -> &Metrics {
+        self.shared().metrics()
     }
 
     /// Closes a listener of this loop. Its connections go on. Returns whether it was open.

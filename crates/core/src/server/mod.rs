@@ -1,22 +1,21 @@
 //! Puts loops, acceptors and the pool together.
 
 mod running;
+mod signals;
 mod sockets;
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, thread};
-
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 pub use running::Running;
+use signals::DrainOnSignal;
 use sockets::{ServeUdp, Share, Sockets, UdpShare};
 
 use crate::accept::{Balance, Listener, Placement, Reception};
 use crate::codec::Raw;
 use crate::host::Host;
-use crate::phase::Phase;
+use crate::metrics::Metrics;
 use crate::rate::Rate;
 use crate::shared::Shared;
 use crate::{
@@ -66,6 +65,7 @@ pub struct Server<S = ()> {
     listeners: Vec<(Listener, Arc<Reception>)>,
     udp: Vec<(Udp, ServeUdp<S>)>,
     on_start: Vec<OnStart<S>>,
+    metrics: Metrics,
 }
 
 impl Server {
@@ -93,6 +93,7 @@ impl<S: 'static> Server<S> {
             listeners: Vec::new(),
             udp: Vec::new(),
             on_start: Vec::new(),
+            metrics: Metrics::new(),
         }
     }
 
@@ -229,6 +230,13 @@ impl<S: 'static> Server<S> {
         self
     }
 
+    /// Puts this set of the application's counters and gauges on the server's metrics page, in place
+    /// of the empty set that a server has by default.
+    pub fn metrics(mut self, metrics: Metrics) -> Self {
+        self.metrics = metrics;
+        self
+    }
+
     /// Runs `set_up` on each serving loop before its first turn: the place to start a tick.
     pub fn on_start(
         mut self,
@@ -277,6 +285,7 @@ impl<S: 'static> Server<S> {
             Sockets::open(self.listeners, self.udp, count, &balance, &host)?;
         let main_share = shares.pop().filter(|share| !share.is_empty());
         let shared = Shared::new(host, self.settings, count, main_share.is_some());
+        shared.use_metrics(self.metrics);
         let set_up = |(share, udp): (Share, UdpShare<S>)| -> SetUp<S> {
             let on_start = self.on_start.clone();
             Box::new(move |cx| {
@@ -302,13 +311,18 @@ impl<S: 'static> Server<S> {
     /// Runs the server as a program's main work, and returns when it has stopped.
     ///
     /// It raises the soft descriptor limit to the hard one, and logs one line when it is ready.
-    /// SIGINT or SIGTERM shuts it down gracefully; a second one ends the process at once.
+    ///
+    /// SIGINT or SIGTERM shuts it down gracefully. Further ones within half a second are the same
+    /// request, and a later one ends the process at once. SIGHUP does nothing. Handlers that the
+    /// program has for these signals are still called. Once this has returned, and that half second
+    /// is over, the signals have their earlier actions again.
     pub fn run(self) -> io::Result<()> {
         if let Err(error) = spheromak_driver::process::raise_descriptor_limit() {
             log::warn!("cannot raise the descriptor limit: {error}");
         }
-        let mut signals = Signals::new([SIGINT, SIGTERM])?;
+        let signals = DrainOnSignal::new()?;
         let running = self.start()?;
+        signals.started(running.shared.group());
         let addresses: Vec<_> = running.addresses().iter().map(ToString::to_string).collect();
         if !addresses.is_empty() {
             log::info!(
@@ -318,16 +332,6 @@ impl<S: 'static> Server<S> {
                 running.loops.len()
             );
         }
-        let handle = running.handle();
-        // It outlives the server, because a signal's default action cannot be put back.
-        thread::Builder::new().name("spheromak-signal".into()).spawn(move || {
-            for signal in signals.forever() {
-                if handle.shared().group().phase() > Phase::Running {
-                    _ = signal_hook::low_level::emulate_default_handler(signal);
-                }
-                handle.shutdown();
-            }
-        })?;
         running.join()
     }
 }

@@ -11,6 +11,7 @@ use crate::clock::nanos;
 use crate::counters::{Counter, Counters};
 use crate::error::CloseReason;
 use crate::group::{Group, Port};
+use crate::metrics::{Metrics, Snapshot};
 
 /// A snapshot of a server's counters, which are always on. Totals count from its start.
 #[derive(Clone, Debug)]
@@ -43,6 +44,8 @@ pub struct Stats {
     pub memory_held_bytes: usize,
     /// The loops' spare buffers, which are freed when the budget needs the room.
     pub memory_spare_bytes: usize,
+    /// The application's own counters and gauges.
+    application: Snapshot,
 }
 
 /// One loop's part of [`Stats`].
@@ -86,6 +89,10 @@ impl Stats {
         self.loops.iter().zip(&earlier.loops).map(share).collect()
     }
 
+    pub(crate) fn with_metrics(self, metrics: &Metrics) -> Self {
+        Self { application: metrics.snapshot(), ..self }
+    }
+
     pub(crate) fn of(group: &Group, watchdog: &Watchdog, queued_jobs: usize, now: Instant) -> Self {
         let uptime = now.saturating_duration_since(group.origin());
         let total = |counter: fn(&Counters) -> &Counter| {
@@ -105,6 +112,7 @@ impl Stats {
             memory_budget_bytes: group.budget().limit_bytes(),
             memory_held_bytes: group.budget().held_bytes(),
             memory_spare_bytes: group.budget().spare_bytes(),
+            application: Snapshot::default(),
         }
     }
 }

@@ -51,7 +51,8 @@ fn heading(name: &str, help: &str) -> String {
 }
 
 impl Stats {
-    /// The page for Prometheus, to serve as `text/plain; version=0.0.4`.
+    /// The page for Prometheus, to serve as `text/plain; version=0.0.4`. The application's own
+    /// [metrics](crate::metrics) come last.
     pub fn to_prometheus(&self) -> String {
         let mut page = String::new();
         for (name, help, value) in OF_SERVER {
@@ -71,6 +72,7 @@ impl Stats {
                 );
             }
         }
+        self.application.write_to(&mut page);
         page
     }
 }

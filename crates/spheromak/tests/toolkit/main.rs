@@ -5,10 +5,12 @@ mod balance;
 mod channels;
 mod extending;
 mod listeners;
+mod metrics;
 mod pollers;
 mod reconnect;
 #[path = "../support/rig/mod.rs"]
 mod rig;
+mod signals;
 mod udp;
 #[cfg(target_os = "linux")]
 mod zero_copy;
