@@ -94,7 +94,7 @@ impl<S: 'static> EventLoop<S> {
             .unwrap_or_else(|panic| Err(io::Error::other(format!("it panicked: {panic}"))))
             .map_err(|error| self.fail(&mut state, &error));
         shared.await_jobs();
-        result.map(|()| state)
+        result.and(self.reactor.last_calls_mut().take_outcome()).map(|()| state)
     }
 
     /// Stops the whole server, since the clients that it would give this loop would go unserved.

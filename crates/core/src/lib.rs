@@ -34,6 +34,7 @@ mod group;
 mod handler;
 mod host;
 mod jobs;
+mod last_calls;
 mod links;
 mod lock;
 mod mail;
@@ -65,8 +66,8 @@ mod watchers;
 
 pub use accept::{Arrival, Balance, Listener, ListenerId, ParseBalanceError};
 pub use api::{
-    ConnHandle, Connection, Context, InputHold, LoopContext, LoopHandle, Reconnecting, Ticket,
-    TimerId,
+    Answers, AskError, ConnHandle, Connection, Context, InputHold, LoopContext, LoopHandle,
+    Reconnecting, Ticket, TimerId,
 };
 pub use budget::{Charge, OverBudget};
 pub use bytes::Bytes;

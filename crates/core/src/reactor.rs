@@ -19,6 +19,7 @@ use crate::directory::ConnId;
 use crate::error::{CloseReason, SendError};
 use crate::group::Port;
 use crate::jobs::Jobs;
+use crate::last_calls::LastCalls;
 use crate::links::Links;
 use crate::mail::{Content, Luggage, Mail, Mailroom, Parcel};
 use crate::panics;
@@ -50,6 +51,7 @@ pub struct Reactor {
     watches: Watches,
     mailroom: Mailroom,
     jobs: Jobs,
+    last_calls: LastCalls,
     tidying: Tidying,
     relief: Relief,
     shared: Arc<Shared>,
@@ -73,6 +75,8 @@ impl Reactor {
     pub(crate) fn new(mut driver: Box<dyn Driver>, shared: Arc<Shared>, loop_index: u16) -> Self {
         let group = shared.group();
         group.port(loop_index).set_waker(driver.waker());
+        // A loop that fails to start ends without a turn, and must not seem to be in a callback then.
+        group.port(loop_index).counters().set_running(ConnId::NOBODY);
         if let Some(least_bytes) = group.settings().zero_copy_bytes {
             driver.use_zero_copy(least_bytes.max(1));
         }
@@ -86,6 +90,7 @@ impl Reactor {
             watches: Watches::new(loop_index),
             mailroom: Mailroom::new(shared.post().clone(), loop_index),
             jobs: Jobs::new(shared.pool().clone(), group.settings().limits.jobs),
+            last_calls: LastCalls::default(),
             tidying: Tidying::default(),
             relief: Relief::default(),
             turn: Turn { started, ended_at: 0, active_at: 0, tasks, expects_tasks: false },
@@ -145,6 +150,10 @@ impl Reactor {
 
     pub(crate) fn jobs_mut(&mut self) -> &mut Jobs {
         &mut self.jobs
+    }
+
+    pub(crate) fn last_calls_mut(&mut self) -> &mut LastCalls {
+        &mut self.last_calls
     }
 
     pub(crate) fn acceptors_mut(&mut self) -> (&mut Acceptors, &mut Toolbox) {
@@ -484,6 +493,7 @@ impl Reactor {
         self.take_tasks();
         self.exchange_mail();
         self.run_tasks(state, usize::MAX);
+        self.stop_awaiting_answers(state);
         self.exchange_mail();
         let last_mail = self.mailroom.close_inbox();
         self.deliver_all(last_mail);
@@ -502,6 +512,7 @@ impl Reactor {
             wait = Wait::Until(self.toolbox().driver.now() + Duration::from_millis(1));
         }
         self.settle(state);
+        self.run_stop_hooks(state);
         self.watches.remove_all(self.table.toolbox_mut());
         self.toolbox().counters().panics.add(panics::take_contained());
         self.shared.loop_finished();
@@ -522,6 +533,7 @@ impl Reactor {
             this.take_tasks();
             this.run_tasks(state, usize::MAX);
         });
+        self.stop_awaiting_answers(state);
         self.guard(WHAT, |this| {
             let last_mail = this.mailroom.close_inbox();
             this.deliver_all(last_mail);
@@ -536,9 +548,25 @@ impl Reactor {
         self.guard(WHAT, |this| this.dispatch_events(state));
         self.guard(WHAT, |this| this.toolbox_mut().driver.wait(Wait::Now));
         self.guard(WHAT, |this| this.dispatch_events(state));
+        self.guard(WHAT, |this| this.run_stop_hooks(state));
         self.guard(WHAT, |this| this.watches.remove_all(this.table.toolbox_mut()));
         self.mailroom.acknowledge(0);
         self.shared.loop_finished();
+    }
+
+    /// Gives each callback that waits for the other loops the answers that have come.
+    fn stop_awaiting_answers(&mut self, state: &mut dyn Any) {
+        while let Some(done) = self.last_calls.take_oldest_awaiting() {
+            self.guard("the callback of ask_loops", |this| done(this, state));
+        }
+    }
+
+    fn run_stop_hooks(&mut self, state: &mut dyn Any) {
+        self.dialer.close();
+        while let Some(hook) = self.last_calls.take_hook() {
+            self.guard("an on_stop hook", |this| hook(this, state));
+            self.hand_over();
+        }
     }
 
     fn on_accepted(&mut self, state: &mut dyn Any, id: u64, result: io::Result<Stream>) {
@@ -698,6 +726,7 @@ impl Reactor {
             watches: _,
             mailroom: _,
             jobs: _,
+            last_calls: _,
             tidying: _,
             relief: _,
             shared: _,
@@ -737,6 +766,7 @@ impl Reactor {
             watches: _,
             mailroom: _,
             jobs: _,
+            last_calls: _,
             tidying: _,
             relief: _,
             shared: _,

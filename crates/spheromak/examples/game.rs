@@ -1,6 +1,7 @@
 //! A game server: each room lives on one loop, with no lock, and ticks at 60 Hz.
 //!
 //! Try `nc 127.0.0.1 7000`, type `join arena` within ten seconds, then `up`, `down`, `left` or `right`.
+//! `rooms` lists the rooms of all loops.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -50,11 +51,18 @@ impl Handler<World> for Player {
                 let home = cx.loop_for(room);
                 cx.move_to(home);
             }
+            ["rooms"] => cx.ask_loops(
+                |cx| Vec::from_iter(cx.state().rooms.keys().cloned()),
+                |_, cx, answers| {
+                    let rooms = Vec::from_iter(answers.into_iter().flatten().flatten());
+                    cx.send(format!("rooms: {}", rooms.join(" ")));
+                },
+            ),
             ["up"] => self.step(cx, 0, 1),
             ["down"] => self.step(cx, 0, -1),
             ["left"] => self.step(cx, -1, 0),
             ["right"] => self.step(cx, 1, 0),
-            _ => cx.send("say: join ROOM, up, down, left or right"),
+            _ => cx.send("say: rooms, join ROOM, up, down, left or right"),
         }
         Ok(())
     }

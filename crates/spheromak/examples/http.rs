@@ -1,4 +1,4 @@
-//! Routes, a count for each loop, a blocking job and a streamed body.
+//! Routes, a count that is spread over the loops, a blocking job and a streamed body.
 //!
 //! ```sh
 //! cargo run --features http --example http
@@ -8,8 +8,8 @@
 use std::time::Duration;
 use std::{io, thread};
 
-use spheromak::Server;
 use spheromak::http::{Http, Response, Router};
+use spheromak::{AskError, Server};
 
 fn main() -> io::Result<()> {
     let router = Router::<u64>::new()
@@ -19,7 +19,13 @@ fn main() -> io::Result<()> {
         })
         .get("/visits", |_, cx| {
             *cx.state() += 1;
-            Ok(Response::ok().text(format!("{} on this loop\n", cx.state())))
+            Ok(cx.ask_loops(
+                |cx| *cx.state(),
+                |counts| {
+                    let total = counts.into_iter().sum::<Result<u64, AskError>>()?;
+                    Ok(Response::ok().text(format!("{total} on all loops\n")))
+                },
+            ))
         })
         .get("/slow", |_, _| {
             Ok(Response::offload(|| {

@@ -1,15 +1,18 @@
 //! What callbacks and other threads are given. These methods only forward to the parts.
 
+mod asking;
 mod connection;
 mod context;
 mod handles;
 mod loop_context;
 mod memory;
 mod reactor;
+mod stopping;
 mod timers;
 mod topics;
 mod watches;
 
+pub use asking::{Answers, AskError};
 pub use connection::Connection;
 pub use context::Context;
 pub use handles::{ConnHandle, InputHold, LoopHandle, Reconnecting, Ticket};

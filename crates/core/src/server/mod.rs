@@ -25,7 +25,7 @@ use crate::{
 
 const MOST_LOOPS: usize = 1024;
 
-type OnStart<S> = Arc<dyn Fn(&mut LoopContext<S>) -> io::Result<()> + Send + Sync>;
+type Hook<S> = Arc<dyn Fn(&mut LoopContext<S>) -> io::Result<()> + Send + Sync>;
 
 /// Runs on a loop before its first turn, and returns the name of its back end.
 pub(crate) type SetUp<S> = Box<dyn FnOnce(&mut LoopContext<S>) -> io::Result<&'static str> + Send>;
@@ -64,7 +64,8 @@ pub struct Server<S = ()> {
     pins_loops: bool,
     listeners: Vec<(Listener, Arc<Reception>)>,
     udp: Vec<(Udp, ServeUdp<S>)>,
-    on_start: Vec<OnStart<S>>,
+    on_start: Vec<Hook<S>>,
+    on_stop: Vec<Hook<S>>,
     metrics: Metrics,
 }
 
@@ -93,6 +94,7 @@ impl<S: 'static> Server<S> {
             listeners: Vec::new(),
             udp: Vec::new(),
             on_start: Vec::new(),
+            on_stop: Vec::new(),
             metrics: Metrics::new(),
         }
     }
@@ -246,6 +248,19 @@ impl<S: 'static> Server<S> {
         self
     }
 
+    /// Runs `hook` on each serving loop as it ends, once its connections have closed, after a drain
+    /// and after a stop alike: the place to save its state. See [`LoopContext::on_stop`].
+    ///
+    /// A loop whose [`on_start`](Self::on_start) has failed skips it, so that a state which could not
+    /// be loaded is not saved.
+    pub fn on_stop(
+        mut self,
+        hook: impl Fn(&mut LoopContext<S>) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.on_stop.push(Arc::new(hook));
+        self
+    }
+
     /// Binds the listeners and starts the loops, each on its own thread. It leaves signals and the
     /// process's limits alone.
     pub fn start(self) -> io::Result<Running<S>> {
@@ -253,7 +268,8 @@ impl<S: 'static> Server<S> {
         for (index, set_up) in loops.into_iter().enumerate() {
             let (shared, make_state) = (running.shared.clone(), make_state.clone());
             let (thread, backend) =
-                EventLoopThread::of_server(shared, index, move || make_state(index), set_up)?;
+                EventLoopThread::of_server(shared, index, move || make_state(index), set_up)
+                    .inspect_err(|_| running.give_up_starting())?;
             running.loops.push(thread);
             running.backend = backend;
         }
@@ -287,12 +303,13 @@ impl<S: 'static> Server<S> {
         let shared = Shared::new(host, self.settings, count, main_share.is_some());
         shared.use_metrics(self.metrics);
         let set_up = |(share, udp): (Share, UdpShare<S>)| -> SetUp<S> {
-            let on_start = self.on_start.clone();
+            let (on_start, on_stop) = (self.on_start.clone(), self.on_stop.clone());
             Box::new(move |cx| {
                 if pins_loops {
                     spheromak_driver::process::pin_thread(cx.loop_index())?;
                 }
                 on_start.iter().try_for_each(|set_up| set_up(cx))?;
+                on_stop.into_iter().for_each(|hook| cx.on_stop(move |cx| hook(cx)));
                 udp.into_iter().try_for_each(|(opened, serve)| serve(cx, opened).map(drop))?;
                 accept(cx, share, Placement::here)
             })

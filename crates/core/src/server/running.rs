@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use spheromak_driver::Address;
 
+use crate::callback::Tasks;
 use crate::phase::Phase;
 use crate::shared::Shared;
 use crate::{EventLoopThread, LoopHandle, Reactor};
@@ -46,6 +47,14 @@ impl<S: 'static> Running<S> {
     /// A handle to each loop that serves connections, by index.
     pub fn loops(&self) -> Vec<LoopHandle<S>> {
         LoopHandle::all(&self.shared)
+    }
+
+    /// Drops the tasks of the loops that will now never start, so that nobody waits for those.
+    pub(super) fn give_up_starting(&self) {
+        for port in &self.shared.group().ports()[self.loops.len()..] {
+            port.refuse_tasks();
+            port.take_tasks(&mut Tasks::default());
+        }
     }
 
     /// Closes the listeners soon. The connections go on.

@@ -3,6 +3,7 @@
 //! [`Http`] is the handler. It calls a closure, a [`Router`], [`Files`] or your own [`Service`] with
 //! each [`Request`], and sends the [`Response`].
 
+mod asking;
 mod date;
 mod fields;
 mod files;

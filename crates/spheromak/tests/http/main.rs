@@ -6,6 +6,7 @@ mod memory;
 #[path = "../support/rig/mod.rs"]
 mod rig;
 
+mod asking;
 mod bodies;
 mod client;
 mod exchanges;

@@ -1,6 +1,7 @@
 //! Pollers, channels, listeners, UDP, balancing, reconnecting clients, zero-copy sends, and the
 //! pieces that protocols are built on.
 
+mod asking;
 mod balance;
 mod channels;
 mod extending;
