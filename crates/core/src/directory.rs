@@ -1,10 +1,12 @@
 //! Where each connection lives, readable from every thread.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, Ordering::AcqRel, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use crate::lock::lock;
+use crate::vacancy::{Vacancy, Waitlist};
 
 const PAGE: usize = 1024;
 const PAGES: usize = 128;
@@ -55,7 +57,7 @@ pub(crate) struct Entry {
     /// Out of range while the connection travels.
     slot: AtomicU32,
     takes_output: AtomicBool,
-    /// A sender was refused, and has asked for `on_drain`.
+    /// A sender was refused, and has asked for `on_drain`. It may be on a waitlist too.
     is_drain_asked: AtomicBool,
     /// The bytes in the mail for this entry, under whichever generation.
     in_transit_bytes: AtomicU32,
@@ -123,15 +125,14 @@ impl Entry {
         self.backlog_bytes.store(self.backlog_bytes().min(queued_bytes) as u32, Relaxed);
     }
 
-    /// The connection has room again.
+    /// The connection has room again. Call [`Directory::wake_senders`] next.
     pub(crate) fn clear_backlog(&self) {
         self.backlog_bytes.store(0, Relaxed);
-        self.is_drain_asked.store(false, Relaxed);
     }
 
     /// Returns whether the caller is the first to ask since the connection last had room.
     pub(crate) fn ask_for_drain(&self) -> bool {
-        !self.is_drain_asked.swap(true, Relaxed)
+        !self.is_drain_asked.swap(true, AcqRel)
     }
 }
 
@@ -143,6 +144,8 @@ pub(crate) struct Directory {
     first_generation: u32,
     /// Free indices, and the count of those ever used.
     free: Mutex<(Vec<u32>, u32)>,
+    /// The senders that wait for room, for the few connections that have any.
+    waitlists: Mutex<BTreeMap<ConnId, Waitlist>>,
 }
 
 fn filled<T: Default>(count: usize) -> Box<[T]> {
@@ -152,7 +155,12 @@ fn filled<T: Default>(count: usize) -> Box<[T]> {
 impl Directory {
     /// Different first generations keep the ids of two servers apart.
     pub(crate) fn new(first_generation: u32) -> Self {
-        Self { books: filled(PAGES * 4), first_generation, free: Mutex::default() }
+        Self {
+            books: filled(PAGES * 4),
+            first_generation,
+            free: Mutex::default(),
+            waitlists: Mutex::default(),
+        }
     }
 
     pub(crate) fn open(&self, loop_index: u16, slot: u32) -> ConnId {
@@ -166,6 +174,7 @@ impl Directory {
         entry.loop_index.store(loop_index, Relaxed);
         entry.slot.store(slot, Relaxed);
         entry.clear_backlog();
+        entry.is_drain_asked.store(false, Relaxed);
         entry.takes_output.store(true, Relaxed);
         ConnId { index, generation: self.generation(entry) }
     }
@@ -173,8 +182,33 @@ impl Directory {
     pub(crate) fn close(&self, id: ConnId) {
         if let Some(entry) = self.get(id) {
             entry.generation.fetch_add(1, Relaxed);
+            self.wake_senders(id);
             lock(&self.free).0.push(id.index);
         }
+    }
+
+    /// Puts a sender on a connection's waitlist. Also returns whether it is the first there.
+    ///
+    /// It must then [ask for a drain](Entry::ask_for_drain), and only then look at the entry again.
+    /// Both it and [`wake_senders`](Self::wake_senders) swap one flag, so either it sees the
+    /// connection's change or the connection sees it.
+    pub(crate) fn join_waitlist(&self, id: ConnId) -> (Vacancy, bool) {
+        let mut waitlists = lock(&self.waitlists);
+        let is_first = !waitlists.contains_key(&id);
+        (waitlists.entry(id).or_default().join(), is_first)
+    }
+
+    /// The connection's own loop calls this after the connection has gained room, or has ceased to
+    /// take output. It takes no lock unless a sender was refused.
+    pub(crate) fn wake_senders(&self, id: ConnId) {
+        if self.get_even_closed(id).is_some_and(|entry| entry.is_drain_asked.swap(false, AcqRel)) {
+            self.wake_waitlist(id);
+        }
+    }
+
+    pub(crate) fn wake_waitlist(&self, id: ConnId) {
+        let waitlist = lock(&self.waitlists).remove(&id);
+        waitlist.unwrap_or_default().wake();
     }
 
     #[inline]

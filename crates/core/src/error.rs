@@ -15,7 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum SendError {
     /// The connection has closed, or the loop has stopped.
     Gone,
-    /// The receiver is too far behind. Try again later.
+    /// The receiver is too far behind. A [`Vacancy`](crate::Vacancy) tells when to try again.
     Full,
 }
 

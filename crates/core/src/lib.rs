@@ -61,6 +61,7 @@ pub mod tls;
 mod toolbox;
 mod topics;
 mod turn_shares;
+mod vacancy;
 mod watch;
 mod watchers;
 
@@ -95,5 +96,6 @@ pub use spheromak_driver::{
 };
 pub use stats::{LoopStats, Stats};
 pub use topics::Lag;
+pub use vacancy::{Vacancy, Waitlist};
 pub use watch::{ChannelId, Udp, UdpId};
 pub use watchers::{Channel, Datagram, DatagramHandler, signal};

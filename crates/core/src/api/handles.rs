@@ -35,6 +35,10 @@ impl<S> LoopHandle<S> {
         &self.shared
     }
 
+    pub(super) fn index(&self) -> u16 {
+        self.index
+    }
+
     /// The counters of all loops of this server. It neither wakes a loop nor waits for one.
     pub fn stats(&self) -> Stats {
         self.shared.stats(Instant::now())
@@ -143,6 +147,10 @@ impl ConnHandle {
         Self { post, id }
     }
 
+    pub(super) fn post_office(&self) -> &PostOffice {
+        &self.post
+    }
+
     /// The connection's id.
     pub fn id(&self) -> ConnId {
         self.id
@@ -150,7 +158,8 @@ impl ConnHandle {
 
     /// Queues a message, which the connection's encoder frames.
     ///
-    /// After [`SendError::Full`] the connection's handler gets `on_drain` or `on_close`.
+    /// After [`SendError::Full`], wait for its [`vacancy`](Self::vacancy). The connection's handler
+    /// gets `on_drain` or `on_close` too.
     pub fn send(&self, payload: impl Into<Bytes>) -> Result<(), SendError> {
         self.send_as(0, payload)
     }

@@ -10,6 +10,7 @@ mod reactor;
 mod stopping;
 mod timers;
 mod topics;
+mod vacancies;
 mod watches;
 
 pub use asking::{Answers, AskError};

@@ -207,6 +207,7 @@ impl ConnectionMut<'_> {
         self.schedule_service();
         if let Some(entry) = self.directory_entry() {
             entry.refuse_output();
+            self.toolbox.directory().wake_senders(self.id);
         }
     }
 }

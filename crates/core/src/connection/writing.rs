@@ -296,7 +296,10 @@ impl ConnectionMut<'_> {
         }
         let is_drained = queued_bytes <= self.toolbox.limits().high_water_bytes / 2;
         match self.directory_entry() {
-            Some(entry) if is_drained => entry.clear_backlog(),
+            Some(entry) if is_drained => {
+                entry.clear_backlog();
+                self.toolbox.directory().wake_senders(self.id);
+            }
             Some(entry) => entry.cap_backlog(queued_bytes),
             None => {}
         }

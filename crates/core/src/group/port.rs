@@ -1,7 +1,8 @@
 //! One loop, as other threads see it.
 
+use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 
 use super::doorbell::Doorbell;
@@ -9,6 +10,8 @@ use super::task_queue::TaskQueue;
 use crate::callback::{Task, Tasks, do_nothing};
 use crate::counters::Counters;
 use crate::error::SendError;
+use crate::lock::lock;
+use crate::vacancy::{Vacancy, Waitlist};
 
 #[repr(align(128))]
 pub(crate) struct Port {
@@ -18,6 +21,8 @@ pub(crate) struct Port {
     tasks: TaskQueue,
     /// The weight of the publications that the loop has been sent and has not caught up with.
     unread_bytes: AtomicUsize,
+    /// The publishers that wait for it to catch up.
+    publishers: Mutex<Waitlist>,
     /// The connections on this loop or on their way to it.
     pub(super) load: AtomicUsize,
     counters: Arc<Counters>,
@@ -31,6 +36,7 @@ impl Port {
             waker: OnceLock::new(),
             tasks: TaskQueue::default(),
             unread_bytes: AtomicUsize::new(0),
+            publishers: Mutex::default(),
             load: AtomicUsize::new(0),
             counters: Arc::default(),
         }
@@ -56,6 +62,18 @@ impl Port {
     /// loop then sees all that the caller has done before.
     pub(crate) fn nudge(&self) {
         _ = self.post(do_nothing, usize::MAX);
+    }
+
+    /// When the loop has fewer than `limit` tasks waiting, or has stopped.
+    pub(crate) fn task_vacancy(&self, limit: usize) -> Vacancy {
+        self.tasks.vacancy(limit)
+    }
+
+    /// When the loop has caught up, if it is more than `limit_bytes` behind with publications.
+    pub(crate) fn publish_vacancy(&self, limit_bytes: usize) -> Vacancy {
+        // The loop takes this lock after it has caught up, so it either shows here or finds the waiter.
+        let mut publishers = lock(&self.publishers);
+        if self.unread_bytes() > limit_bytes { publishers.join() } else { Vacancy::ready() }
     }
 
     pub(crate) fn queued_tasks(&self) -> usize {
@@ -110,5 +128,7 @@ impl Port {
 
     pub(crate) fn remove_unread(&self, bytes: usize) {
         self.unread_bytes.fetch_sub(bytes, Relaxed);
+        let publishers = mem::take(&mut *lock(&self.publishers));
+        publishers.wake();
     }
 }

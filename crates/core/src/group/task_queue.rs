@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use crate::callback::{Task, Tasks};
 use crate::error::SendError;
 use crate::lock::lock;
+use crate::vacancy::{Vacancy, Waitlist};
 
 #[derive(Default)]
 pub(super) struct TaskQueue(Mutex<Queued>);
@@ -15,6 +16,7 @@ struct Queued {
     tasks: Tasks,
     count: usize,
     is_closed: bool,
+    waitlist: Waitlist,
 }
 
 impl TaskQueue {
@@ -35,7 +37,19 @@ impl TaskQueue {
     pub(super) fn take(&self, empty: &mut Tasks) -> usize {
         let mut queued = lock(&self.0);
         mem::swap(&mut queued.tasks, empty);
-        mem::take(&mut queued.count)
+        let (count, waitlist) = (mem::take(&mut queued.count), mem::take(&mut queued.waitlist));
+        drop(queued);
+        waitlist.wake();
+        count
+    }
+
+    /// When it holds fewer than `limit` tasks, or is closed.
+    pub(super) fn vacancy(&self, limit: usize) -> Vacancy {
+        let mut queued = lock(&self.0);
+        if queued.is_closed || queued.count < limit {
+            return Vacancy::ready();
+        }
+        queued.waitlist.join()
     }
 
     pub(super) fn len(&self) -> usize {
@@ -43,6 +57,10 @@ impl TaskQueue {
     }
 
     pub(super) fn close(&self) {
-        lock(&self.0).is_closed = true;
+        let mut queued = lock(&self.0);
+        queued.is_closed = true;
+        let waitlist = mem::take(&mut queued.waitlist);
+        drop(queued);
+        waitlist.wake();
     }
 }

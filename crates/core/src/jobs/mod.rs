@@ -13,6 +13,7 @@ use crate::endpoint::Endpoint;
 use crate::host;
 use crate::mail::{Content, PostOffice};
 use crate::strand::Job;
+use crate::vacancy::Vacancy;
 use worker_pool::BURST_JOBS;
 
 /// Whether a job may run beside the other jobs of its connection.
@@ -36,6 +37,12 @@ impl Jobs {
 
     pub(crate) fn is_pool_full(&self) -> bool {
         self.pool.waiting() + self.pending.len() >= self.limit
+    }
+
+    /// When the pool is no longer full.
+    pub(crate) fn vacancy(&mut self) -> Vacancy {
+        self.submit();
+        self.pool.vacancy()
     }
 
     /// Adds a job whose result takes the next place among the connection's replies.

@@ -12,6 +12,7 @@ use crate::lock::lock;
 use crate::mail::{Content, PostOffice};
 use crate::panics;
 use crate::strand::{Job, Strand};
+use crate::vacancy::{Vacancy, Waitlist};
 
 /// So many jobs in a row make a burst. A loop hands them over without waiting for its turn's end.
 pub(super) const BURST_JOBS: usize = 16;
@@ -43,6 +44,8 @@ struct Queue {
     /// Sleepers that were notified, and threads that were started, and have yet to look.
     waking: usize,
     is_closed: bool,
+    /// The loops that wait for room to add a job.
+    waitlist: Waitlist,
 }
 
 impl WorkerPool {
@@ -61,6 +64,22 @@ impl WorkerPool {
 
     pub(crate) fn waiting(&self) -> usize {
         self.waiting.load(Relaxed)
+    }
+
+    /// When the queue is at half its limit, if it is at the limit now.
+    pub(super) fn vacancy(&self) -> Vacancy {
+        let mut queue = lock(&self.queue);
+        if queue.work.len() < self.limit() { Vacancy::ready() } else { queue.waitlist.join() }
+    }
+
+    fn limit(&self) -> usize {
+        self.post.group().settings().limits.jobs
+    }
+
+    /// Takes the waitlist if the queue has room for those on it. Wake it outside the lock.
+    fn take_due_waitlist(&self, queue: &mut Queue) -> Waitlist {
+        let has_room = queue.work.len() <= self.limit() / 2;
+        if has_room { std::mem::take(&mut queue.waitlist) } else { Waitlist::default() }
     }
 
     pub(super) fn submit(self: &Arc<Self>, work: &mut Vec<Work>) {
@@ -97,7 +116,9 @@ impl WorkerPool {
         loop {
             if let Some(work) = queue.work.pop_front() {
                 self.waiting.store(queue.work.len(), Relaxed);
+                let waitlist = self.take_due_waitlist(&mut queue);
                 self.recruit(queue);
+                waitlist.wake();
                 let unfinished = self.run(work);
                 queue = lock(&self.queue);
                 queue.work.extend(unfinished);
@@ -127,6 +148,9 @@ impl WorkerPool {
         let mut queue = lock(&self.queue);
         queue.work.extend(unfinished);
         self.waiting.store(queue.work.len(), Relaxed);
+        let waitlist = self.take_due_waitlist(&mut queue);
+        drop(queue);
+        waitlist.wake();
     }
 
     /// After a burst the next is seldom far, and being woken for it takes longer than this.

@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use super::{Content, Mail, Parcel};
 use crate::budget::Pressure;
 use crate::codec::Message;
-use crate::directory::ConnId;
+use crate::directory::{ConnId, Entry};
 use crate::error::SendError;
 use crate::group::Group;
 use crate::lock::lock;
 use crate::topics::{Publications, Reach, UNREAD_BYTES};
+use crate::vacancy::Vacancy;
 
 /// How much mail a connection may have on its way while the memory budget is under pressure.
 const SHORT_MAIL_BYTES: usize = 4096;
@@ -71,19 +72,11 @@ impl PostOffice {
     /// Counts a letter against its receiver's limit, or refuses it.
     pub(super) fn admit(&self, to: ConnId, content: &mut Content) -> Result<(), SendError> {
         let entry = self.group.directory().get(to).ok_or(SendError::Gone)?;
-        let mut queued_bytes = entry.in_transit_bytes();
-        if matches!(content, Content::Message(..) | Content::Raw(_)) {
-            if !entry.takes_output() {
-                return Err(SendError::Gone);
-            }
-            queued_bytes += entry.backlog_bytes();
+        let is_output = matches!(content, Content::Message(..) | Content::Raw(_));
+        if is_output && !entry.takes_output() {
+            return Err(SendError::Gone);
         }
-        // Closing connections would not free the mail of a loop that is blocked, so little may wait
-        // for each receiver while memory is short.
-        let is_short = self.group.budget().pressure() > Pressure::Low
-            && entry.in_transit_bytes() >= SHORT_MAIL_BYTES;
-        let is_behind =
-            is_short || queued_bytes >= self.group.settings().limits.backlog_bytes.min(1 << 30);
+        let is_behind = self.is_behind(entry, is_output);
         if is_behind && !matches!(content, Content::Close | Content::Abort) {
             if entry.ask_for_drain() {
                 self.post(to, Content::AskDrain);
@@ -93,6 +86,53 @@ impl PostOffice {
         entry.add_in_transit(content.weight());
         content.charge(self.group.budget());
         Ok(())
+    }
+
+    /// Whether a connection has too much waiting to take another letter. For one that brings output,
+    /// what the connection has queued counts too.
+    #[inline]
+    fn is_behind(&self, entry: &Entry, is_output: bool) -> bool {
+        let in_transit_bytes = entry.in_transit_bytes();
+        let queued_bytes = in_transit_bytes + if is_output { entry.backlog_bytes() } else { 0 };
+        // Closing connections would not free the mail of a loop that is blocked, so little may wait
+        // for each receiver while memory is short.
+        let is_short =
+            self.group.budget().pressure() > Pressure::Low && in_transit_bytes >= SHORT_MAIL_BYTES;
+        is_short || queued_bytes >= self.group.settings().limits.backlog_bytes.min(1 << 30)
+    }
+
+    /// Sends a letter that must not be refused, because a connection waits for it.
+    pub(crate) fn send_beyond_limit(&self, to: ConnId, mut content: Content) {
+        if let Some(entry) = self.group.directory().get(to) {
+            entry.add_in_transit(content.weight());
+            content.charge(self.group.budget());
+            self.post(to, content);
+        }
+    }
+
+    /// When a connection that is too far behind has room, or is gone.
+    pub(crate) fn vacancy(&self, of: ConnId) -> Vacancy {
+        let directory = self.group.directory();
+        let if_behind = || directory.get(of).filter(|it| self.is_behind(it, it.takes_output()));
+        let Some(entry) = if_behind() else {
+            return Vacancy::ready();
+        };
+        let (vacancy, is_first) = directory.join_waitlist(of);
+        // The connection is to look for room even if it never becomes full, as when only its mail was
+        // too much. The flag alone does not prove that it will: a stale id may have set it.
+        if entry.ask_for_drain() || is_first {
+            self.post(of, Content::AskDrain);
+        }
+        if if_behind().is_none() {
+            directory.wake_waitlist(of);
+        }
+        vacancy
+    }
+
+    /// When the loop that is the furthest behind with publications has read them.
+    pub(crate) fn publish_vacancy(&self) -> Vacancy {
+        let slowest = self.group.serving_ports().iter().max_by_key(|port| port.unread_bytes());
+        slowest.map_or_else(Vacancy::ready, |port| port.publish_vacancy(UNREAD_BYTES))
     }
 
     /// Takes a letter off its receiver's count, because it is being delivered or never will be.

@@ -1,16 +1,15 @@
 //! A bounded pipe from any thread into a response's body.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, mem};
 
-use spheromak_core::SendError;
+use spheromak_core::{SendError, Vacancy, Waitlist};
 
 const CAPACITY: usize = 256 * 1024;
 
 #[derive(Default)]
 struct Pipe {
     state: Mutex<State>,
-    emptied: Condvar,
 }
 
 #[derive(Default)]
@@ -20,6 +19,7 @@ struct State {
     sender_gone: bool,
     receiver_gone: bool,
     wake: Option<Box<dyn FnOnce() + Send>>,
+    senders: Waitlist,
 }
 
 impl Pipe {
@@ -38,8 +38,8 @@ fn wake_receiver(mut state: MutexGuard<'_, State>) {
 
 /// The writing end of a streamed body, from [`Response::pipe`](super::Response::pipe).
 ///
-/// Use [`try_send`](Self::try_send) on a loop or in an async task. On a thread of your own use
-/// [`io::Write`], which blocks while the client is behind. End the body with
+/// Use [`try_send`](Self::try_send) and [`vacancy`](Self::vacancy) on a loop or in an async task. On a
+/// thread of your own use [`io::Write`], which blocks while the client is behind. End the body with
 /// [`finish`](Self::finish): if the sender is only dropped, the client sees a response cut short.
 pub struct BodySender(Arc<Pipe>);
 
@@ -65,6 +65,12 @@ impl BodySender {
         Ok(())
     }
 
+    /// When to try again after [`try_send`](Self::try_send) was refused as full.
+    pub fn vacancy(&self) -> Vacancy {
+        let mut state = self.0.lock();
+        if state.bytes.len() < CAPACITY { Vacancy::ready() } else { state.senders.join() }
+    }
+
     /// Ends the body.
     pub fn finish(self) {
         self.0.lock().finished = true;
@@ -73,8 +79,7 @@ impl BodySender {
 
 impl io::Write for BodySender {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let is_full = |state: &mut State| state.bytes.len() >= CAPACITY;
-        drop(self.0.emptied.wait_while(self.0.lock(), is_full));
+        self.vacancy().wait();
         let length = bytes.len().min(CAPACITY);
         self.try_send(&bytes[..length])
             .map_err(|error| io::Error::new(io::ErrorKind::BrokenPipe, error))?;
@@ -106,8 +111,10 @@ impl BodyReceiver {
     pub fn receive<W: FnOnce() + Send + 'static>(&self, waker: impl FnOnce() -> W) -> Received {
         let mut state = self.0.lock();
         if !state.bytes.is_empty() {
-            self.0.emptied.notify_one();
-            Received::Bytes(mem::take(&mut state.bytes))
+            let (bytes, senders) = (mem::take(&mut state.bytes), mem::take(&mut state.senders));
+            drop(state);
+            senders.wake();
+            Received::Bytes(bytes)
         } else if state.finished {
             Received::Finished
         } else if state.sender_gone {
@@ -121,7 +128,8 @@ impl BodyReceiver {
 
 impl Drop for BodyReceiver {
     fn drop(&mut self) {
-        *self.0.lock() = State { receiver_gone: true, ..State::default() };
-        self.0.emptied.notify_one();
+        let gone = State { receiver_gone: true, ..State::default() };
+        let earlier = mem::replace(&mut *self.0.lock(), gone);
+        earlier.senders.wake();
     }
 }

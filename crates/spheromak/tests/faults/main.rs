@@ -39,3 +39,4 @@ mod topics;
 #[cfg(all(feature = "resp", feature = "websocket"))]
 mod trickles;
 mod turn_shares;
+mod vacancies;

@@ -60,7 +60,7 @@ fn each_post_that_races_with_a_stop_either_runs_in_order_or_is_refused() {
                     };
                     match handle.post(task) {
                         Ok(()) => accepted += 1,
-                        Err(SendError::Full) => thread::sleep(ms(1)),
+                        Err(SendError::Full) => handle.post_vacancy().wait(),
                         Err(SendError::Gone) => return accepted,
                         Err(other) => panic!("{other}"),
                     }

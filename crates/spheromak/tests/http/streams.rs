@@ -267,3 +267,39 @@ fn a_transform_lets_a_client_write_first_up_to_the_body_limit_and_then_pushes_ba
         assert!(client.flood(100 * MIB) > 11 * MIB);
     });
 }
+
+#[test]
+fn a_refused_body_sender_is_told_when_the_client_has_read_or_left() {
+    rig::everywhere(|rig| {
+        let (senders, sender) = std::sync::mpsc::channel();
+        let router = spheromak::http::Router::new().get("/", move |_, _| {
+            let (response, body) = Response::ok().pipe();
+            senders.send(body).unwrap();
+            Ok(response)
+        });
+        let mut client = serve(rig, router).connect();
+        client.send("GET / HTTP/1.0\r\n\r\n");
+        let body = rig.until_some("the route has run", || sender.try_recv().ok());
+        let fill = || {
+            let mut sent = 0;
+            while body.vacancy().is_ready() {
+                while body.try_send([b'x'; 64 * KIB]).is_ok() {
+                    sent += 64 * KIB;
+                }
+                rig.assert_asleep();
+            }
+            (sent, body.vacancy())
+        };
+
+        let (sent, vacancy) = fill();
+        assert!(!vacancy.is_ready());
+        assert_eq!(client.reply_head().status, 200);
+        client.take(sent);
+        assert!(vacancy.is_ready());
+
+        let (_, vacancy) = fill();
+        client.reset();
+        rig.until("the sender is told", || vacancy.is_ready());
+        assert_eq!(body.try_send("late"), Err(spheromak::SendError::Gone));
+    });
+}

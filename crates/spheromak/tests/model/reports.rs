@@ -1,9 +1,10 @@
-//! What the server must have counted: each panic, and each call that did nothing.
+//! What the server must have counted: each panic, and each call that did nothing. Also whom it must
+//! have told that there is room.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use spheromak::Stats;
+use spheromak::{ConnId, LoopHandle, Stats, Vacancy};
 
 use crate::actor::panic_as_planned;
 use crate::ledger::{Ledger, check};
@@ -39,17 +40,36 @@ pub struct Reports {
     /// The duties of calls for a type of handler that their connection has left, each with that
     /// connection. Such a call is reported, unless the type returns or the connection closes first.
     pub misaddressed: BTreeMap<usize, usize>,
+    pub server: Option<LoopHandle>,
+    /// What the senders that were refused wait for, each with the receiver.
+    vacancies: Vec<(usize, Vacancy)>,
 }
 
 impl Default for Reports {
     fn default() -> Self {
-        Self { earlier_panics: PANICS.get(), dropped_timers: 0, misaddressed: BTreeMap::new() }
+        Self {
+            earlier_panics: PANICS.get(),
+            dropped_timers: 0,
+            misaddressed: BTreeMap::new(),
+            server: None,
+            vacancies: Vec::new(),
+        }
+    }
+}
+
+impl Reports {
+    pub fn await_vacancy(&mut self, who: usize, id: ConnId) {
+        let server = self.server.as_ref().expect("the server has started");
+        self.vacancies.push((who, server.connection(id).vacancy()));
     }
 }
 
 /// Call it when everything has come to rest.
-pub fn check_counters(ledger: &mut Ledger, stats: &Stats) {
-    let Reports { earlier_panics, dropped_timers, misaddressed } = &ledger.reports;
+pub fn check_reports(ledger: &mut Ledger, stats: &Stats) {
+    for (who, vacancy) in ledger.reports.vacancies.drain(..) {
+        check!(ledger, vacancy.is_ready(), "a sender still waits for room at {who}");
+    }
+    let Reports { earlier_panics, dropped_timers, misaddressed, .. } = &ledger.reports;
     let panics = PANICS.get() - earlier_panics;
     let to_live = misaddressed.values().filter(|&&who| ledger.accounts[who].is_live()).count();
     let expected = dropped_timers + to_live as u64..=dropped_timers + misaddressed.len() as u64;

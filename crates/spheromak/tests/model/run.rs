@@ -14,7 +14,7 @@ use crate::dialect::{NEWLINE, Records};
 use crate::far_end::Goodbye;
 use crate::ledger::{Account, Sender, Shared, check, trace};
 use crate::program::{Action, Program, Request};
-use crate::reports::check_counters;
+use crate::reports::check_reports;
 use crate::subscriptions::check_counts;
 use crate::transport::Transport;
 
@@ -42,6 +42,7 @@ pub fn check_a_program(sim: &Simulation) {
     let server = Server::new().loops(loops).workers(workers).limits(limits);
     let server =
         sim.start(server.listen(listener, move || Actor::new(shared.clone(), None))).unwrap();
+    ledger.lock().reports.server = Some(server.handle());
     sim.set_buffer_bytes(buffer_bytes);
     let (clients, buffer) = (Vec::new(), vec![0; 64 * 1024]);
     let mut run = Run { sim, server, ledger, clients, buffer, transport, is_ending: false };
@@ -228,7 +229,7 @@ impl Run<'_> {
         }
         let ledger = &mut *self.ledger.lock();
         ledger.caught_up();
-        check_counters(ledger, &self.server.handle().stats());
+        check_reports(ledger, &self.server.handle().stats());
         for (who, (client, account)) in self.clients.iter().zip(&ledger.accounts).enumerate() {
             check!(ledger, account.id.is_some() || account.is_closing, "{who} never opened");
             check!(ledger, client.has_all_pongs() || !account.is_live(), "{who} lacks a pong");

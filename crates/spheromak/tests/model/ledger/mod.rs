@@ -191,7 +191,10 @@ impl Ledger {
                 Err(SendError::Gone) => !account.is_live() || account.causes.contains("overflow"),
                 Err(_) => false,
             };
-            account.awaits_drain |= result == Err(SendError::Full);
+            if result == Err(SendError::Full) {
+                account.awaits_drain = true;
+                self.reports.await_vacancy(to, id);
+            }
             check!(self, is_right, "sending line {number} to {to} gave {result:?}");
             if result.is_err() {
                 self.lines[number].route = Route::Nowhere;
