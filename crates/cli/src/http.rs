@@ -7,11 +7,36 @@ use spheromak::websocket::{Config, Message, SendMessage, WebSocket};
 use spheromak::{Context, Handler, Result, Server};
 
 use crate::options::Options;
+use crate::units::{size, size_or_zero};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Serve the files below this directory
     dir: Option<PathBuf>,
+
+    /// Answer 431 to a request whose head is larger than this [default: 64KiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_head: Option<usize>,
+
+    /// Answer 413 to a request whose body is larger than this [default: 16GiB at /echo; elsewhere at most 16KiB]
+    #[arg(long, value_name = "SIZE", value_parser = size_or_zero)]
+    max_body: Option<usize>,
+
+    /// Close a WebSocket that sends a larger message than this
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = size)]
+    max_message: usize,
+}
+
+impl Args {
+    /// `usual`, changed as the options say. Only a streamed body can be allowed more than usual.
+    fn limits(&self, usual: Limits) -> Limits {
+        Limits {
+            max_head: self.max_head.unwrap_or(usual.max_head),
+            max_body: usual.max_body.min(self.max_body.unwrap_or(usize::MAX)),
+            max_streamed_body: self.max_body.map_or(usual.max_streamed_body, |bytes| bytes as u64),
+            ..usual
+        }
+    }
 }
 
 /// The longest body that is read where nothing uses it.
@@ -24,12 +49,15 @@ pub fn bodiless() -> Limits {
 
 pub fn run(args: Args, options: &Options) -> Result<()> {
     let (server, listener) = (Server::new(), options.listener(8080)?);
+    let (limits, for_files) = (args.limits(Limits::default()), args.limits(bodiless()));
     options.run(match args.dir.map(Files::new).transpose()? {
-        Some(files) if options.has_workers() => server.listen(listener, move || pooled(&files)),
-        Some(files) => server.listen(listener, move || Http::new(files.clone())),
+        Some(files) if options.has_workers() => {
+            server.listen(listener, move || pooled(&files).limits(for_files))
+        }
+        Some(files) => server.listen(listener, move || Http::new(files.clone()).limits(for_files)),
         None => {
-            let router = routes(options.has_workers());
-            server.listen(listener, move || Http::new(Demo(router.clone())))
+            let router = routes(options.has_workers(), args.max_message);
+            server.listen(listener, move || Http::new(Demo(router.clone())).limits(limits))
         }
     })
 }
@@ -40,11 +68,10 @@ fn pooled(files: &Files) -> Http {
         let (files, request) = (files.clone(), request.to_owned_request());
         Ok(Response::offload(move || files.serve(&request.as_request())))
     })
-    .limits(bodiless())
 }
 
-fn routes(has_workers: bool) -> Router {
-    let config = Config::new().deflate(true);
+fn routes(has_workers: bool, max_message: usize) -> Router {
+    let config = Config::new().deflate(true).message_limit(max_message);
     Router::new()
         .any("/", move |_, _| if has_workers { Ok(Response::offload(hello)) } else { hello() })
         .max_body(UNUSED_BODY_BYTES)

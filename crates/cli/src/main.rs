@@ -1,5 +1,6 @@
 //! The `spheromak` command: small servers built on the library's public API.
 
+mod admission;
 mod chat;
 mod echo;
 mod http;
@@ -9,6 +10,7 @@ mod metrics;
 mod options;
 mod proxy;
 mod redis;
+mod units;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use spheromak::{Backend, Balance, Limits, Listener, Result, Server, Udp};
 
+use crate::admission::Admission;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server options")]
 pub struct Options {
@@ -55,6 +57,9 @@ pub struct Options {
     /// Take each client's address from a PROXY protocol header, which it must send; only a gateway may reach the port
     #[arg(long, global = true)]
     proxy_protocol: bool,
+
+    #[command(flatten)]
+    admission: Admission,
 }
 
 pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
@@ -78,6 +83,9 @@ impl Options {
             return Err(
                 "TLS and --proxy-protocol need a stream, so they do not go with --udp".into()
             );
+        }
+        if self.admission.needs_streams() {
+            return Err("the limits for an address and the rates count connections, so they do not go with --udp".into());
         }
         Ok(Udp::bind(self.address(default_port)))
     }
@@ -118,7 +126,7 @@ impl Options {
         }
         let idle_timeout = self.idle_timeout.filter(|timeout| !timeout.is_zero());
         let limits =
-            Limits { idle_timeout, connections: self.max_connections, ..Limits::default() };
+            Limits { idle_timeout, connections: self.max_connections, ..self.admission.limits() };
         Ok(server
             .backend(self.backend.clone())
             .balance(self.balance.clone())

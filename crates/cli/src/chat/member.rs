@@ -7,7 +7,6 @@ use super::topic_of;
 use super::traffic::{self, Step, Traffic};
 
 /// In characters.
-pub const LONGEST_MESSAGE: usize = 2000;
 const LONGEST_NAME: usize = 32;
 
 /// The topic of what concerns all rooms.
@@ -19,15 +18,20 @@ const HELP: &str = "Commands: /name NAME, /join ROOM, /who, /quit. Begin with //
 pub struct Member {
     name: Option<String>,
     room: String,
-}
-
-impl Default for Member {
-    fn default() -> Self {
-        Self { name: None, room: "lobby".into() }
-    }
+    /// In characters.
+    longest_message: usize,
 }
 
 impl Member {
+    pub fn new(longest_message: usize) -> Self {
+        Self { name: None, room: "lobby".into(), longest_message }
+    }
+
+    /// Enough of a line to show that it is too long, as a message or as a command, in any script.
+    pub fn telling_bytes(&self) -> usize {
+        self.longest_message.max(2 * LONGEST_NAME).saturating_add(2).saturating_mul(4)
+    }
+
     /// Acts on a line that the member typed. One that is refused gets a note, and changes nothing.
     pub fn hear<H>(&mut self, cx: &mut Context<H, Traffic>, line: &str) {
         if let Err(refusal) = self.act(cx, line.trim_end()) {
@@ -73,8 +77,8 @@ impl Member {
     fn say<H>(&mut self, cx: &mut Context<H, Traffic>, text: &str) -> Result<(), String> {
         match &self.name {
             None => self.rename(cx, checked_name(text)?),
-            Some(_) if text.chars().count() > LONGEST_MESSAGE => {
-                return Err(format!("Not sent: the limit is {LONGEST_MESSAGE} characters."));
+            Some(_) if text.chars().count() > self.longest_message => {
+                return Err(format!("Not sent: the limit is {} characters.", self.longest_message));
             }
             Some(name) => self.announce(cx, Event::Say { name, text }),
         }

@@ -15,6 +15,7 @@ use self::member::{Member, NOTICES, tell};
 use self::telnet::Telnet;
 use self::traffic::Traffic;
 use crate::options::Options;
+use crate::units::{count, size};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,18 +26,29 @@ pub struct Args {
     /// Share the rooms with other servers, through Redis or Valkey at a redis:// or rediss:// URL
     #[arg(long, value_name = "URL", env = "SPHEROMAK_BACKPLANE", hide_env_values = true)]
     backplane: Option<String>,
+
+    /// Refuse, with a note, a line of more characters than this
+    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = count)]
+    max_line: usize,
+
+    /// Close a WebSocket that sends a larger message than this [default: 64KiB, or what --max-line needs]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_message: Option<usize>,
 }
 
 pub fn run(args: Args, options: &Options) -> Result<()> {
-    let config = Config::new().message_limit(64 * 1024);
+    let member = move || Member::new(args.max_line);
+    let max_message = args.max_message.unwrap_or(member().telling_bytes().max(64 * 1024));
+    let config = Config::new().message_limit(max_message);
+    let page = include_str!("page.html").replace("{max-line}", &args.max_line.to_string());
     let router = Router::new()
-        .get("/", |_, _| Ok(Response::ok().html(include_str!("page.html"))))
-        .get("/ws", move |request, cx| Ok(config.upgrade(&request, cx, Browser::default())));
+        .get("/", move |_, _| Ok(Response::ok().html(page.clone())))
+        .get("/ws", move |request, cx| Ok(config.upgrade(&request, cx, Browser(member()))));
     let mut server = Server::with_state(|_| Traffic::default())
         .listen(options.listener(8000)?, move || Http::new(router.clone()));
     if let Some(address) = args.telnet {
         options.warn_of_plain_port("--telnet");
-        server = server.listen(address, Terminal::default);
+        server = server.listen(address, move || Terminal(member()));
     }
     if let Some(url) = args.backplane.filter(|url| !url.is_empty()) {
         server = server.backplane(Backplane::new(&url)?, report_reach);
@@ -57,7 +69,6 @@ fn report_reach(cx: &mut LoopContext<Traffic>, status: Status<'_>) {
     _ = cx.publish_locally(NOTICES, Event::Note(note).to_payload());
 }
 
-#[derive(Default)]
 struct Browser(Member);
 
 impl Handler<Traffic> for Browser {
@@ -73,11 +84,14 @@ impl Handler<Traffic> for Browser {
     }
 }
 
-#[derive(Default)]
 struct Terminal(Member);
 
 impl Handler<Traffic> for Terminal {
     type Codec = Telnet;
+
+    fn codec(&self) -> Telnet {
+        Telnet::keeping(self.0.telling_bytes())
+    }
 
     fn on_open(&mut self, cx: &mut Context<Self, Traffic>) {
         tell(cx, Event::Note("Welcome to spheromak chat; /help lists the commands."));

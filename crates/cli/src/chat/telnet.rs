@@ -4,7 +4,6 @@ use spheromak::Result;
 use spheromak::codec::{Codec, Decoded, Message};
 
 use super::event::{Event, printable};
-use super::member::LONGEST_MESSAGE;
 
 /// "Interpret as command", and the commands that matter here.
 const IAC: u8 = 255;
@@ -18,9 +17,6 @@ const ERASE_CHARACTER: u8 = 247;
 const INTERRUPT: u8 = 244;
 const SUBNEGOTIATION_END: u8 = 240;
 const END_OF_FILE: u8 = 236;
-
-/// Enough of a line to show that it is too long, in any script. The rest is dropped.
-const KEPT_BYTES: usize = (LONGEST_MESSAGE + 1) * 4;
 
 #[derive(Clone, Copy, Default)]
 enum State {
@@ -42,9 +38,15 @@ pub struct Telnet {
     line: Vec<u8>,
     /// How much of the unconsumed input has been stepped through.
     scanned: usize,
+    kept_bytes: usize,
 }
 
 impl Telnet {
+    /// Keeps so many bytes of each line. The rest is dropped.
+    pub fn keeping(kept_bytes: usize) -> Self {
+        Self { kept_bytes, ..Self::default() }
+    }
+
     fn take_line(&mut self, used: usize) -> Decoded<String> {
         let line = std::mem::take(&mut self.line);
         Decoded::Frame(String::from_utf8_lossy(&line).into_owned(), used)
@@ -69,7 +71,7 @@ impl Telnet {
                 self.erase_character();
             }
             (State::Text | State::AfterCr, _) | (State::Command, IAC) => {
-                if self.line.len() < KEPT_BYTES {
+                if self.line.len() < self.kept_bytes {
                     self.line.push(byte);
                 }
             }
@@ -97,7 +99,9 @@ impl Codec for Telnet {
         let start = std::mem::take(&mut self.scanned);
         Ok(match (start..input.len()).find_map(|at| self.step(input[at], at + 1)) {
             Some(found) => found,
-            None if self.line.is_empty() || input.len() > KEPT_BYTES => Decoded::Skip(input.len()),
+            None if self.line.is_empty() || input.len() > self.kept_bytes => {
+                Decoded::Skip(input.len())
+            }
             // Left unconsumed, so that an EOF here leads to `decode_last`.
             None => {
                 self.scanned = input.len();

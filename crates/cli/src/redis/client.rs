@@ -30,6 +30,7 @@ pub struct Client {
     lane: Option<Arc<Lane>>,
     /// Commands in the pool.
     running: u32,
+    max_command_bytes: usize,
 }
 
 /// What a connection shares with its commands in the pool.
@@ -54,7 +55,7 @@ impl<'a, 'cx> Caller<'a, 'cx> {
 }
 
 impl Client {
-    pub fn new(store: &Arc<Store>, uses_pool: bool) -> Self {
+    pub fn new(store: &Arc<Store>, uses_pool: bool, max_command_bytes: usize) -> Self {
         static NEXT_ID: AtomicI64 = AtomicI64::new(1);
         let lane = || Lane { store: store.clone(), returning_bytes: AtomicUsize::new(0) };
         Self {
@@ -66,6 +67,7 @@ impl Client {
             store: store.clone(),
             lane: uses_pool.then(lane).map(Arc::new),
             running: 0,
+            max_command_bytes,
         }
     }
 
@@ -159,6 +161,10 @@ impl Client {
 
 impl Handler for Client {
     type Codec = Commands;
+
+    fn codec(&self) -> Commands {
+        Commands::with_limit(self.max_command_bytes)
+    }
 
     #[inline]
     fn on_message(&mut self, cx: &mut Context<Self>, command: Command<'_>) -> Result<()> {

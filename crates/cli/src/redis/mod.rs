@@ -11,25 +11,29 @@ mod store;
 mod table;
 mod transaction;
 
-use bytesize::ByteSize;
 use spheromak::{Result, Server};
 
 use crate::options::Options;
+use crate::units::{size, size_or_zero};
 use client::Client;
 use store::Store;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Refuse writes that would take keys and values past this size, such as 100MiB; 0: no limit
-    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
-    max_memory: ByteSize,
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size_or_zero)]
+    max_memory: usize,
+
+    /// Close a client that sends a larger command than this, with its keys and values
+    #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = size)]
+    max_command: usize,
 }
 
 pub fn run(args: Args, options: &Options) -> Result<()> {
     // Otherwise a loop would pay for all that `FLUSHALL` has freed on another thread.
     spheromak::merge_freed_memory_at_once();
-    let limit = usize::try_from(args.max_memory.as_u64()).ok().filter(|&limit| limit > 0);
-    let (store, uses_pool) = (Store::start(limit.unwrap_or(usize::MAX))?, options.has_workers());
-    let factory = move || Client::new(&store, uses_pool);
+    let limit = if args.max_memory == 0 { usize::MAX } else { args.max_memory };
+    let (store, uses_pool) = (Store::start(limit)?, options.has_workers());
+    let factory = move || Client::new(&store, uses_pool, args.max_command);
     options.run(Server::new().listen(options.listener(6379)?, factory))
 }

@@ -25,7 +25,19 @@ impl Server {
     }
 
     pub fn start_at(address: &str, arguments: &[&str]) -> Self {
-        let mut process = Command::new(env!("CARGO_BIN_EXE_spheromak"))
+        Self::spawn(Command::new(env!("CARGO_BIN_EXE_spheromak")), address, arguments)
+    }
+
+    /// Like [`start`](Self::start), under a hard limit on descriptors.
+    pub fn start_with_descriptors(limit: usize, arguments: &[&str]) -> Self {
+        let mut shell = Command::new("sh");
+        shell.arg("-c").arg(format!(r#"ulimit -n {limit} && exec "$0" "$@""#));
+        shell.arg(env!("CARGO_BIN_EXE_spheromak"));
+        Self::spawn(shell, "127.0.0.1:0", arguments)
+    }
+
+    fn spawn(mut command: Command, address: &str, arguments: &[&str]) -> Self {
+        let mut process = command
             .args(arguments)
             .args(["--listen", address])
             .env_remove("RUST_LOG")
