@@ -315,6 +315,7 @@ impl Table {
     pub(crate) fn shrink(&mut self) {
         self.spares.free_all();
         self.toolbox.timers.shrink();
+        self.toolbox.account.shrink();
         self.group.budget().shrink();
     }
 

@@ -10,12 +10,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::segment::Addition;
 use crate::transmit::{SEND_BYTES, SEND_PIECES};
 
 /// Appending starts a new buffer past this size, so that a long queue is freed as it leaves.
 const SEAL_BYTES: usize = 128 * 1024;
 /// Below this size a copy is cheaper than one more piece in a gathered write.
 const COPY_BYTES: usize = 1024;
+/// A part of a segment that has stopped growing below this size is not worth its entry in the queue.
+const SCRAP_BYTES: usize = 256;
 
 /// Output in order: copied bytes, shared bytes, parts of files, and marks between them.
 #[derive(Default)]
@@ -56,7 +59,7 @@ impl Weight {
 pub struct Footprint {
     /// Its buffers, and the bytes from [`push_shared`](Outgoing::push_shared).
     pub own_bytes: usize,
-    /// The bytes from [`push_counted`](Outgoing::push_counted).
+    /// The bytes from [`push_counted`](Outgoing::push_counted) and from segments.
     pub shared_bytes: usize,
 }
 
@@ -187,6 +190,51 @@ impl Outgoing {
         } else {
             self.buffer().extend_from_slice(bytes);
         }
+    }
+
+    /// Appends bytes of a segment by reference, as counted elsewhere. They take no entry of their own
+    /// if the queue ends with the bytes before them.
+    pub fn push_addition(&mut self, Addition { filled, start }: &Addition) {
+        let added_bytes = filled.len() - start;
+        if self.tail.is_empty()
+            && let Some(Chunk::Shared(last, weight)) = self.chunks.back_mut()
+            && !weight.is_own
+        {
+            if last.len() <= *start && last.as_ptr_range().end == filled[*start..].as_ptr() {
+                *last = filled.slice(start - last.len()..);
+                let before = weight.bytes as usize;
+                *weight = Weight::new(before + added_bytes, false);
+                self.chunk_footprint.shared_bytes += weight.bytes as usize - before;
+                self.chunk_bytes += added_bytes;
+                return;
+            }
+            if last.len() < SCRAP_BYTES {
+                self.copy_last_chunk();
+            }
+        }
+        if added_bytes > 0 {
+            self.push(Chunk::Shared(filled.slice(start..), Weight::new(added_bytes, false)));
+        }
+    }
+
+    /// Replaces the shared chunk at the end with a copy, which joins the buffer before it if it can.
+    fn copy_last_chunk(&mut self) {
+        let Some(Chunk::Shared(scrap, _)) = self.pop_last_chunk() else {
+            unreachable!("the queue ends with a shared chunk");
+        };
+        if matches!(self.chunks.back(), Some(Chunk::Owned(_, 0)))
+            && let Some(Chunk::Owned(buffer, _)) = self.pop_last_chunk()
+        {
+            self.tail = buffer;
+        }
+        self.buffer().extend_from_slice(&scrap);
+    }
+
+    fn pop_last_chunk(&mut self) -> Option<Chunk> {
+        let chunk = self.chunks.pop_back()?;
+        self.chunk_bytes -= chunk.len();
+        self.chunk_footprint -= chunk.footprint();
+        Some(chunk)
     }
 
     /// Appends a range of a file.

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Budget, Pressure, little_bytes};
+use spheromak_driver::Addition;
+
+use super::segments::Segments;
 
 /// Within a turn, a loop reports once what it holds has changed by so many times [`little_bytes`].
 const STEP: usize = 8;
@@ -22,6 +25,7 @@ pub(crate) struct Account {
     reported_spare_bytes: usize,
     /// The budget's last announcement that this loop has closed its condemned connections for.
     seen_edition: u64,
+    segments: Segments,
 }
 
 impl Account {
@@ -34,12 +38,22 @@ impl Account {
             reported_bytes: 0,
             reported_spare_bytes: 0,
             seen_edition: 0,
+            segments: Segments::default(),
         }
     }
 
     #[inline]
     pub(crate) fn budget(&self) -> &Arc<Budget> {
         &self.budget
+    }
+
+    /// Copies `bytes` to where they count once, and follow the last that had the same `row`.
+    pub(crate) fn append_shared(&mut self, row: u64, bytes: &[u8]) -> Addition {
+        self.segments.append(&self.budget, row, bytes)
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.segments.shrink();
     }
 
     /// The most that a connection may hold without a tab.

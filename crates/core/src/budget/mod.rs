@@ -7,6 +7,7 @@
 
 mod account;
 mod charge;
+mod segments;
 mod shares;
 mod tab;
 mod victims;

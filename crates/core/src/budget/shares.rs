@@ -77,7 +77,25 @@ impl AsRef<[u8]> for Stake {
     }
 }
 
+/// Bytes that the library has made for several connections, and their charge.
+struct Made {
+    bytes: Vec<u8>,
+    _charge: SharedCharge,
+}
+
+impl AsRef<[u8]> for Made {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 impl Budget {
+    /// Counts `bytes` that nobody else has, for as long as some queue holds them.
+    pub(crate) fn share_new(self: &Arc<Self>, bytes: Vec<u8>) -> Bytes {
+        let charge = self.charge_shared(bytes.capacity());
+        Bytes::from_owner(Made { bytes, _charge: charge })
+    }
+
     /// Counts `bytes` that the caller is about to allocate for several connections, and makes room for them.
     pub(crate) fn charge_shared(self: &Arc<Self>, bytes: usize) -> SharedCharge {
         self.shared_bytes.fetch_add(bytes, Relaxed);

@@ -191,7 +191,7 @@ impl ConnectionMut<'_> {
     }
 
     #[inline]
-    fn deliver(&mut self, write: impl FnOnce(&mut Outgoing)) {
+    pub(super) fn deliver(&mut self, write: impl FnOnce(&mut Outgoing)) {
         let destination = self.foreign_destination();
         if destination == Destination::Nowhere {
             return;

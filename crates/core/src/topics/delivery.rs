@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::Lag;
 use super::publications::{Publications, Run};
 use super::roster::Subscribers;
 use crate::codec::Encoder;
+use crate::connection::FramedRun;
 use crate::error::Skipped;
 use crate::table::Table;
 
@@ -27,7 +26,7 @@ pub(super) struct Delivery {
 /// A run as one encoder frames it.
 struct Framing {
     encoder: Encoder,
-    bytes: Bytes,
+    run: FramedRun,
     /// The messages that the encoder has refused.
     skipped: Option<Skipped>,
 }
@@ -61,40 +60,46 @@ impl Delivery {
         subscribers: &Subscribers,
         slot: u32,
     ) -> usize {
-        let Framing { bytes, skipped, .. } = self.framing(table, table.get(slot).encoder());
+        let encoder = table.get(slot).encoder();
+        let index = self.framing_index(table, subscribers, encoder);
+        let Framing { run, skipped, .. } = &mut self.framings[index];
         let mut connection = table.get_mut(slot);
         let write_work = if connection.is_scheduled() { 0 } else { WRITE_WORK };
         if let Some(skipped) = skipped {
             connection.note_skipped(skipped);
         }
-        if bytes.is_empty() {
+        if run.bytes().is_empty() {
             return QUEUEING_WORK;
         }
         if connection.is_full() {
             match subscribers.lag(slot) {
                 Lag::Disconnect => {
-                    connection.deliver_bytes(bytes);
+                    connection.deliver_run(run);
                     connection.watch_lag();
                 }
-                Lag::DropOldest { keep_bytes } => connection.park(bytes, keep_bytes),
+                Lag::DropOldest { keep_bytes } => connection.park(run.bytes(), keep_bytes),
             }
         } else {
-            connection.deliver_bytes(bytes);
+            connection.deliver_run(run);
         }
-        QUEUEING_WORK + write_work + bytes.len()
+        QUEUEING_WORK + write_work + run.bytes().len()
     }
 
     #[inline]
-    fn framing(&mut self, table: &mut Table, encoder: Encoder) -> &Framing {
+    fn framing_index(
+        &mut self,
+        table: &mut Table,
+        subscribers: &Subscribers,
+        encoder: Encoder,
+    ) -> usize {
         let known = self.framings.iter().position(|it| std::ptr::fn_addr_eq(it.encoder, encoder));
-        let index = known.unwrap_or_else(|| {
-            self.framings.push(self.frame(table, encoder));
+        known.unwrap_or_else(|| {
+            self.framings.push(self.frame(table, subscribers, encoder));
             self.framings.len() - 1
-        });
-        &self.framings[index]
+        })
     }
 
-    fn frame(&self, table: &mut Table, encoder: Encoder) -> Framing {
+    fn frame(&self, table: &mut Table, subscribers: &Subscribers, encoder: Encoder) -> Framing {
         let (framed, skipped) = self.batch.frame(self.run(), encoder);
         if let Some(skipped) = &skipped {
             let topic = self.batch.topic(self.run());
@@ -103,7 +108,9 @@ impl Delivery {
                 .toolbox_mut()
                 .log(log::Level::Warn, format_args!("on the topic {topic}, {skipped}"));
         }
-        Framing { encoder, bytes: framed.into(), skipped }
+        let row = (self.batch.topic(self.run()), encoder as usize);
+        let run = FramedRun::new(framed, row, subscribers.slots().len(), &table.toolbox().account);
+        Framing { encoder, run, skipped }
     }
 
     fn run(&self) -> &Run {

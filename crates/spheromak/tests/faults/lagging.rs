@@ -3,6 +3,7 @@
 use spheromak::codec::Raw;
 use spheromak::{Limits, SendError, Server};
 
+use crate::memory::{growth_since, live_bytes};
 use crate::rig::*;
 
 fn subscriber() -> Script<Raw> {
@@ -81,5 +82,58 @@ fn catching_up_gives_a_subscriber_the_whole_timeout_again() {
             client.expect_pattern(0..MIB);
         }
         assert_eq!(closes(), []);
+    });
+}
+
+/// Publishes a part of the pattern, each message in a batch of its own.
+fn publish_singly(rig: &Rig, server: &Served, range: std::ops::Range<usize>, message_bytes: usize) {
+    for start in range.step_by(message_bytes) {
+        let message = pattern(start..start + message_bytes);
+        rig.until("there is room to publish", || {
+            server.handle().publish("room", &message) != Err(SendError::Full)
+        });
+    }
+    rig.assert_asleep();
+}
+
+fn held_bytes(server: &Served) -> usize {
+    server.handle().stats().memory_held_bytes
+}
+
+#[test]
+fn two_hundred_subscribers_that_do_not_read_hold_one_copy_of_short_messages() {
+    const BYTES: usize = 8_800 * 900;
+
+    // A Unix socket's own buffer is small, so nearly all of it stays in the server.
+    Cases { transports: vec![Transport::Unix], ..Cases::kernel() }.run(|rig| {
+        let server = rig.serve(subscriber());
+        let mut clients = Vec::from_iter((0..200).map(|_| server.connect()));
+        rig.until("all have opened", || opens().len() == 200);
+        let before = live_bytes();
+        publish_singly(rig, &server, 0..BYTES, 900);
+        let (taken_bytes, counted_bytes) = (growth_since(before), held_bytes(&server));
+        assert!(taken_bytes < BYTES * 3 / 2, "it took {taken_bytes} bytes");
+        assert!((BYTES * 9 / 10..BYTES * 3 / 2).contains(&counted_bytes), "{counted_bytes} count");
+        clients.truncate(1);
+        rig.until_closed(199);
+        assert!(held_bytes(&server) > BYTES * 9 / 10, "the last subscriber holds it all");
+        clients[0].expect_pattern(0..BYTES);
+        rig.until("it has all come back", || held_bytes(&server) < 64 * KIB);
+    });
+}
+
+#[test]
+fn shared_messages_rank_a_stuck_subscriber_first_when_memory_is_short() {
+    simulated(|rig| {
+        let limits = Limits { memory_bytes: Some(4 * MIB), ..Limits::default() };
+        let server = rig.serve_with(limits, subscriber());
+        let _stuck = [(); 3].map(|()| server.open().0);
+        let mut reader = server.open().0;
+        for start in (0..6_000_000).step_by(100_000) {
+            publish_singly(rig, &server, start..start + 100_000, 1000);
+            assert!(held_bytes(&server) <= 4 * MIB, "{} bytes are held", held_bytes(&server));
+            reader.expect_pattern(start..start + 100_000);
+        }
+        assert_eq!(rig.until_closed(3), ["over_budget"; 3]);
     });
 }
