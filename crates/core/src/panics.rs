@@ -42,14 +42,19 @@ thread_local! {
 /// counting to the loop or the worker whose thread this is.
 #[inline]
 pub(crate) fn contain<T>(what: &str, run: impl FnOnce() -> T) -> Option<T> {
-    catch(run).map_err(|panic| note_contained(what, &panic)).ok()
+    catch_and_count(run).map_err(|panic| log_contained(what, &panic)).ok()
 }
 
 #[cold]
-fn note_contained(what: &str, panic: &Panic) {
-    CONTAINED.set(CONTAINED.get() + 1);
+fn log_contained(what: &str, panic: &Panic) {
     // The logger is the user's code too, and nothing is left to report its panic to.
     _ = catch(|| log::error!("{what} panicked: {panic}"));
+}
+
+/// Like [`contain`], for a caller that reports the panic in its own way.
+#[inline]
+pub(crate) fn catch_and_count<T>(run: impl FnOnce() -> T) -> Result<T, Panic> {
+    catch(run).inspect_err(|_| CONTAINED.set(CONTAINED.get() + 1))
 }
 
 /// How many panics this thread has [contained](contain) since it last asked.

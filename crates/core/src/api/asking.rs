@@ -9,6 +9,7 @@ use crate::error::SendError;
 use crate::group::Group;
 use crate::handler::Handler;
 use crate::lock::lock;
+use crate::panics::Guarded;
 use crate::phase::Phase;
 use crate::reactor::Reactor;
 
@@ -138,7 +139,7 @@ fn ask<S: 'static, T: Send + 'static>(
 ) {
     // Each task holds a share, and gives it up whether it runs, panics or is only dropped.
     let finish = Arc::new(CallOnDrop(Mutex::new(Some(Box::new(finished)))));
-    let question = Arc::new(question);
+    let question = Arc::new(Guarded::new(question));
     for (index, port) in group.serving_ports().iter().enumerate() {
         let (question, place, finish) = (question.clone(), sheet.clone(), finish.clone());
         let answer = move |reactor: &mut Reactor, state: &mut dyn Any| {

@@ -12,7 +12,7 @@ use spheromak_driver::Outgoing;
 use super::{ConnHandle, InputHold};
 use crate::codec::{Codec, Encoder, Raw};
 use crate::connection::{
-    ConnectionMut, ConnectionState, Hold, InputEnd, LARGE_BYTES, RateOf, encode,
+    ConnectionMut, ConnectionState, Hold, InputEnd, LARGE_BYTES, RateOf, encode, write_whole,
 };
 use crate::directory::ConnId;
 use crate::error::{CloseReason, Error};
@@ -127,7 +127,7 @@ impl Connection<'_> {
     /// Lets `encode` append to the output buffer in place. Leave alone what is already in it.
     #[inline(always)]
     pub fn write_with<T>(&mut self, encode: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        self.append(|queue, _| encode(queue.buffer()))
+        self.append(|queue, _| write_whole(queue, encode))
     }
 
     /// Queues bytes as they are, by reference if they are many. In the

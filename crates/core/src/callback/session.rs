@@ -88,8 +88,10 @@ pub(crate) fn boxed<H: Handler<S>, S: 'static>(handler: H) -> Box<dyn Session> {
 pub(crate) struct Exchange {
     from: TypeId,
     to: TypeId,
-    run: Box<dyn FnOnce(Box<dyn Session>) -> Box<dyn Session> + Send>,
+    run: MakeNext,
 }
+
+type MakeNext = Box<dyn FnOnce(Box<dyn Session>) -> Box<dyn Session> + Send>;
 
 impl Exchange {
     /// Whether the session's handler is of the type that this was written for.

@@ -49,7 +49,7 @@ pub(crate) use rates::RateOf;
 pub(crate) use receiving::{AtEof, Intake};
 pub(crate) use replies::Answer;
 pub(crate) use timeouts::sweep_period;
-pub(crate) use writing::encode;
+pub(crate) use writing::{encode, write_whole};
 
 use crate::callback::{Callback, Session};
 use crate::codec::{Codec, Encoder, Raw};

@@ -328,6 +328,15 @@ pub(crate) fn encode(
     Ok(())
 }
 
+/// Lets `write` append to the queue. If it panics, no half of its work is left behind.
+#[inline(always)]
+pub(crate) fn write_whole<T>(queue: &mut Outgoing, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    let draft = Draft::new(queue.buffer());
+    let result = write(draft.buffer);
+    draft.keep();
+    result
+}
+
 /// Takes back what was appended to a buffer, unless it is [kept](Self::keep).
 struct Draft<'a> {
     buffer: &'a mut Vec<u8>,

@@ -135,7 +135,7 @@ impl Publications {
         for message in self.messages(run) {
             let length = framed.len();
             let encode = || encoder(message, &mut framed).map_err(|error| error.to_string());
-            let reason = match panics::catch(encode) {
+            let reason = match panics::catch_and_count(encode) {
                 Ok(Ok(())) => continue,
                 Ok(Err(reason)) => reason,
                 Err(panic) => format!("the encoder panicked: {panic}"),

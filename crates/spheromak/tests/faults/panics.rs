@@ -1,9 +1,10 @@
 //! A panic costs one connection at most.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use spheromak::codec::{Codec, Decoded, Message};
-use spheromak::{Backoff, Balance, Listener, Result, Server, SocketOptions, Target};
+use spheromak::{Backoff, Balance, Filter, Listener, Result, Server, SocketOptions, Target};
 
 use crate::rig::*;
 
@@ -27,12 +28,16 @@ fn a_panic_in_any_callback_closes_that_connection_after_its_earlier_replies() {
             "result" => cx.offload(|| (), |_, _, ()| panic!("in the result")),
             "timer" => _ = cx.after(ms(1), |_, _| panic!("in the timer")),
             "beat" => _ = cx.every(ms(1), |_, _| panic!("in the beat")),
+            "write" => cx.write_with(|out| {
+                out.extend_from_slice(b"half");
+                panic!("in the write")
+            }),
             "mark" => cx.when_sent(|_, _, _| panic!("in the mark")),
             _ => cx.send(line),
         });
         let server = rig.serve(script);
         let mut bystander = server.open().0;
-        let places = ["handler", "job", "result", "timer", "beat", "mark"];
+        let places = ["handler", "job", "result", "timer", "beat", "write", "mark"];
         for place in places {
             let mut client = server.connect();
             client.send(format!("before\n{place}\n"));
@@ -40,7 +45,7 @@ fn a_panic_in_any_callback_closes_that_connection_after_its_earlier_replies() {
             assert_logged(&format!("in the {place}"));
             assert_eq!(bystander.ask("alive"), "alive");
         }
-        assert_eq!(rig.until_closed(places.len()), ["panicked"; 6]);
+        assert_eq!(rig.until_closed(places.len()), ["panicked"; 7]);
     });
 }
 
@@ -303,5 +308,113 @@ fn a_panic_in_any_method_of_a_codec_closes_one_connection_and_sends_no_half_mess
             bystander.expect(".");
         }
         until_counted(rig, &server, 6);
+    });
+}
+
+#[test]
+fn a_panic_in_the_encoder_of_a_publication_is_counted_and_closes_nobody() {
+    everywhere(|rig| {
+        let script = Script::<Faulty>::new(|_, _, _| {}).on_open(|_, cx| _ = cx.subscribe("room"));
+        let server = rig.serve(script);
+        let mut client = server.open().0;
+        server.run(|cx| ["e", "."].map(|message| cx.publish("room", message).unwrap()));
+        client.expect(".");
+        until_counted(rig, &server, 1);
+    });
+}
+
+/// Passes bytes on as they are, and panics once in the method that it names.
+struct FaultyFilter(std::cell::Cell<&'static str>);
+
+impl FaultyFilter {
+    fn enter(&self, method: &str) {
+        if self.0.get() == method {
+            self.0.take();
+            panic!("in the filter's {method}");
+        }
+    }
+}
+
+impl Filter for FaultyFilter {
+    fn receive(&mut self, wire: &mut [u8], plain: &mut Vec<u8>) -> Result<()> {
+        self.enter("receive");
+        plain.extend_from_slice(wire);
+        Ok(())
+    }
+
+    fn send(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> Result<()> {
+        self.enter("send");
+        wire.extend_from_slice(plain);
+        Ok(())
+    }
+
+    fn flush(&mut self, _: &mut Vec<u8>) {
+        self.enter("flush");
+    }
+
+    fn finish(&mut self, _: &mut Vec<u8>) {
+        self.enter("finish");
+    }
+
+    fn is_ready(&self) -> bool {
+        self.enter("is_ready");
+        true
+    }
+
+    fn has_ended(&self) -> bool {
+        self.enter("has_ended");
+        false
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.enter("held_bytes");
+        0
+    }
+}
+
+impl Drop for FaultyFilter {
+    fn drop(&mut self) {
+        self.enter("drop");
+    }
+}
+
+#[test]
+fn a_panic_in_any_method_of_a_filter_closes_one_connection() {
+    const METHODS: [&str; 9] = [
+        "make",
+        "is_ready",
+        "held_bytes",
+        "flush",
+        "receive",
+        "has_ended",
+        "send",
+        "finish",
+        "drop",
+    ];
+
+    everywhere(|rig| {
+        let methods = Mutex::new(METHODS.into_iter());
+        let listener = Listener::new(rig.address()).filter(move || {
+            let filter = FaultyFilter(methods.lock().unwrap().next().unwrap_or_default().into());
+            filter.enter("make");
+            Ok(filter)
+        });
+        let script = raw(|cx, bytes| {
+            cx.write(bytes);
+            cx.close();
+        });
+        let server = rig.start(Server::new().loops(1).listen(listener, script.factory()));
+        for (earlier, method) in METHODS.into_iter().enumerate() {
+            let mut client = server.connect();
+            // The connection may have ended already, and it may end in a reset.
+            _ = client.offer("x");
+            _ = client.rest();
+            drop(client);
+            until_counted(rig, &server, earlier as u64 + 1);
+            rig.until("it is logged", || logged().concat().contains(&format!("filter's {method}")));
+        }
+        let mut client = server.connect();
+        client.send("x");
+        client.expect_last("x");
     });
 }
