@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Instant;
 
+use spheromak_driver::datagram::DatagramSocket;
 use spheromak_driver::process::{self, DescriptorUse};
 use spheromak_driver::{Address, Stream};
 
@@ -23,6 +24,8 @@ pub(crate) trait VirtualHost: Send + Sync {
     fn resolve(&self, endpoint: &Endpoint) -> io::Result<Vec<Address>>;
     /// A listening socket, and the address that it got.
     fn listen(&self, address: &Address) -> io::Result<(Stream, Address)>;
+    /// A UDP socket that is bound to `address`.
+    fn bind_udp(&self, address: &Address) -> io::Result<DatagramSocket>;
 }
 
 /// `None` for the real machine.

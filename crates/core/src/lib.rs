@@ -68,7 +68,7 @@ mod watchers;
 pub use accept::{Arrival, Balance, Listener, ListenerId, ParseBalanceError};
 pub use api::{
     Answers, AskError, ConnHandle, Connection, Context, InputHold, LoopContext, LoopHandle,
-    Reconnecting, Ticket, TimerId,
+    Reconnecting, Ticket, TimerId, UdpHandle,
 };
 pub use budget::{Charge, OverBudget};
 pub use bytes::Bytes;

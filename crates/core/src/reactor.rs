@@ -590,7 +590,7 @@ impl Reactor {
         }
     }
 
-    fn serve_watch(&mut self, state: &mut dyn Any, id: u64, ready: Ready) {
+    pub(crate) fn serve_watch(&mut self, state: &mut dyn Any, id: u64, ready: Ready) {
         let id = self.watches.id_of(id);
         let Some(watcher) = self.watches.take_watcher(id) else {
             return;

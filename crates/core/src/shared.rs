@@ -17,6 +17,7 @@ use crate::settings::Settings;
 use crate::stats::{Stats, Watchdog};
 use crate::tidying::TidyHooks;
 use crate::topics::Audience;
+use crate::watch::UdpMailboxes;
 
 pub(crate) struct Shared {
     group: Arc<Group>,
@@ -26,6 +27,7 @@ pub(crate) struct Shared {
     watchdog: Arc<Watchdog>,
     tidy_hooks: TidyHooks,
     metrics: OnceLock<Metrics>,
+    udp_mailboxes: Arc<UdpMailboxes>,
     unfinished_loops: AtomicUsize,
 }
 
@@ -47,6 +49,7 @@ impl Shared {
             watchdog: Arc::default(),
             tidy_hooks: TidyHooks::default(),
             metrics: OnceLock::new(),
+            udp_mailboxes: Arc::default(),
             unfinished_loops: AtomicUsize::new(group.ports().len()),
             post,
             group,
@@ -84,6 +87,10 @@ impl Shared {
 
     pub(crate) fn tidy_hooks(&self) -> &TidyHooks {
         &self.tidy_hooks
+    }
+
+    pub(crate) fn udp_mailboxes(&self) -> &Arc<UdpMailboxes> {
+        &self.udp_mailboxes
     }
 
     /// The application's counters and gauges.

@@ -10,6 +10,7 @@ mod reactor;
 mod stopping;
 mod timers;
 mod topics;
+mod udp_handle;
 mod vacancies;
 mod watches;
 
@@ -20,3 +21,4 @@ pub use handles::{ConnHandle, InputHold, LoopHandle, Reconnecting, Ticket};
 pub use loop_context::LoopContext;
 pub use memory::Meter;
 pub use timers::TimerId;
+pub use udp_handle::UdpHandle;

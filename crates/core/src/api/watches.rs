@@ -1,5 +1,6 @@
 //! Steering channels and UDP sockets.
 
+use std::any::Any;
 use std::io;
 use std::net::SocketAddr;
 
@@ -34,6 +35,9 @@ impl Reactor {
     ///
     /// A socket queues up to [`backlog_bytes`](crate::Limits::backlog_bytes). After
     /// [`SendError::Full`] its handler gets `on_drain`.
+    ///
+    /// The socket may be another loop's. This is then [`UdpHandle::send`](crate::UdpHandle::send),
+    /// and a loop that sends much saves a lookup by keeping the [handle](Self::udp_handle).
     #[inline]
     pub fn send_datagram(
         &mut self,
@@ -42,7 +46,9 @@ impl Reactor {
         bytes: impl AsRef<[u8]>,
     ) -> Result<(), SendError> {
         let (watches, toolbox) = self.watches_mut();
-        let sender = watches.sender(socket).ok_or(SendError::Gone)?;
+        let Some(sender) = watches.sender(socket) else {
+            return self.udp_handle(socket).ok_or(SendError::Gone)?.send(to, bytes);
+        };
         if sender.push(to.into(), bytes.as_ref(), toolbox.limits().backlog_bytes)? {
             watches.serve_soon(toolbox, socket.0);
         }
@@ -51,13 +57,26 @@ impl Reactor {
 
     /// The address that a UDP socket is bound to, while it is open.
     pub fn udp_addr(&mut self, socket: UdpId) -> Option<SocketAddr> {
-        self.datagram_sender(socket)?.local_addr()
+        Some(self.udp_handle(socket)?.local_addr())
     }
 
     /// Sends what the kernel takes at once, and closes the socket. Returns whether it was open.
+    /// Another loop closes its socket soon, rather than within this call.
     pub fn close_udp(&mut self, socket: UdpId) -> bool {
-        let (watches, toolbox) = self.watches_mut();
-        watches.remove(toolbox, socket.0)
+        let was_open =
+            self.shared().udp_mailboxes().get(socket).is_some_and(|mailbox| mailbox.close());
+        let remove = move |reactor: &mut Self| {
+            let (watches, toolbox) = reactor.watches_mut();
+            watches.remove(toolbox, socket.0);
+        };
+        if socket.0.loop_index() == self.toolbox().loop_index() {
+            remove(self);
+        } else if was_open {
+            let task = move |there: &mut Self, _: &mut dyn Any| remove(there);
+            // A loop that refuses the task is ending, and closes all its sockets.
+            _ = self.shared().group().port(socket.0.loop_index()).post(task, usize::MAX);
+        }
+        was_open
     }
 
     pub(crate) fn interest(&mut self, channel: ChannelId) -> Interest {

@@ -40,6 +40,11 @@ impl Chance {
         1 + self.below(most)
     }
 
+    /// A number from 0 up to, but not including, 1.
+    pub(super) fn fraction(&mut self) -> f64 {
+        self.random.f64()
+    }
+
     pub(super) fn one_in(&mut self, count: usize) -> bool {
         self.below(count) == 0
     }

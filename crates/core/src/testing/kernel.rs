@@ -6,10 +6,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
+use spheromak_driver::datagram::DatagramSocket;
 use spheromak_driver::process::{DescriptorUse, out_of_descriptors};
 use spheromak_driver::{Address, Stream, socket::VirtualStream};
 
+use super::datagrams::Datagrams;
 use super::network::{Network, SocketId};
+use super::udp::UdpSocket;
 use crate::Endpoint;
 use crate::host::VirtualHost;
 use crate::lock::lock;
@@ -23,6 +26,7 @@ pub(super) struct Machine(Arc<Mutex<Kernel>>);
 pub(super) struct Kernel {
     pub(super) now: Instant,
     pub(super) network: Network,
+    pub(super) datagrams: Datagrams,
     pub(super) buffer_bytes: usize,
     pub(super) names: HashMap<String, Vec<IpAddr>>,
     /// Addresses that never answer a connect.
@@ -54,6 +58,7 @@ impl Machine {
         Self(Arc::new(Mutex::new(Kernel {
             now: Instant::now(),
             network: Network::default(),
+            datagrams: Datagrams::default(),
             buffer_bytes: 64 * 1024,
             names: HashMap::from([("localhost".into(), vec![Ipv4Addr::LOCALHOST.into()])]),
             black_holes: HashSet::new(),
@@ -201,6 +206,10 @@ impl VirtualHost for Machine {
 
     fn listen(&self, address: &Address) -> io::Result<(Stream, Address)> {
         self.bind(address).map(|(socket, address)| (socket.into(), address))
+    }
+
+    fn bind_udp(&self, address: &Address) -> io::Result<DatagramSocket> {
+        Ok(DatagramSocket::Virtual(Arc::new(UdpSocket::bind(self, address)?)))
     }
 }
 

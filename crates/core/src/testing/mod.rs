@@ -17,6 +17,7 @@
 //! ```
 
 mod chance;
+mod datagrams;
 mod driver;
 mod kernel;
 mod network;
@@ -24,6 +25,7 @@ mod peer;
 mod scheduler;
 mod simulated;
 mod slot;
+mod udp;
 
 use std::io;
 use std::net::IpAddr;
@@ -35,6 +37,7 @@ use spheromak_driver::Address;
 
 pub use peer::{Peer, PeerListener};
 pub use simulated::Simulated;
+pub use udp::UdpPeer;
 
 use crate::host::VirtualHost;
 use crate::{Endpoint, Server};

@@ -126,7 +126,11 @@ impl Scheduler {
             Actor::Loop(sleeper) => Actor::Loop(sleeper.take()),
         };
         match actor {
-            Actor::Wire => self.machine.lock().network.carry(&mut self.chance.borrow_mut()),
+            Actor::Wire => {
+                let (kernel, chance) = (&mut *self.machine.lock(), &mut *self.chance.borrow_mut());
+                kernel.network.carry(chance);
+                kernel.datagrams.carry(kernel.now, chance);
+            }
             Actor::Pool(shared) => {
                 let running = shared.group().settings().workers.clamp(1, MOST_WORKERS);
                 let position = self.chance.borrow_mut().below(running.min(shared.pool().waiting()));
@@ -175,7 +179,10 @@ impl Scheduler {
         let mut kernel = self.machine.lock();
         match actor {
             _ if self.is_frozen(actor) => false,
-            Actor::Wire => kernel.network.is_busy(),
+            Actor::Wire => {
+                kernel.network.is_busy()
+                    || kernel.datagrams.next_move().is_some_and(|at| at <= kernel.now)
+            }
             Actor::Pool(shared) => shared.pool().waiting() > 0 && !self.holds_jobs.get(),
             Actor::Loop(None) => false,
             Actor::Loop(Some(sleeper)) => match sleeper.wait {
@@ -198,6 +205,7 @@ impl Scheduler {
         let actors = self.actors.borrow();
         let deadlines = actors.iter().filter_map(|actor| match actor.0 {
             _ if self.is_frozen(&actor.0) => None,
+            Actor::Wire => self.machine.lock().datagrams.next_move(),
             Actor::Loop(Some(Sleeper { wait: Wait::Until(deadline), .. })) => Some(deadline),
             _ => None,
         });

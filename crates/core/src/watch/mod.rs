@@ -3,15 +3,19 @@
 //! This part keeps them registered with the driver. What is done when one is ready is in `watchers`.
 
 mod outbound;
+mod udp_mailbox;
 mod udp_socket;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::rc::Rc;
 use std::time::Duration;
 
+use spheromak_driver::datagram::DatagramSocket;
 use spheromak_driver::{Interest, Trigger, Watch};
 
 pub(crate) use outbound::DatagramSender;
+pub(crate) use udp_mailbox::{UdpMailbox, UdpMailboxes};
 pub(crate) use udp_socket::Opened;
 pub use udp_socket::Udp;
 
@@ -20,22 +24,34 @@ use crate::timers::Chore;
 use crate::toolbox::Toolbox;
 
 /// Names a watch on the loop that has it. On another loop, or once it has ended, it reaches nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct WatchId {
     loop_index: u16,
     id: u64,
+}
+
+impl WatchId {
+    pub(crate) fn loop_index(self) -> u16 {
+        self.loop_index
+    }
+
+    /// The number by which the driver knows it.
+    pub(crate) fn number(self) -> u64 {
+        self.id
+    }
 }
 
 /// Names a channel on the loop that watches it. Once that has ended, the id reaches nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ChannelId(pub(crate) WatchId);
 
-/// Names a UDP socket on the loop that has it. Once that is closed, the id reaches nothing.
+/// Names a UDP socket, on any loop of its server. Once that is closed, the id reaches nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct UdpId(pub(crate) WatchId);
 
 struct Entry {
-    watch: Watch,
+    /// A simulated socket has none, since it has no descriptor.
+    watch: Option<Watch>,
     /// Taken out while it runs.
     watcher: Option<Box<dyn Watcher>>,
     /// What a UDP socket has to send.
@@ -57,7 +73,6 @@ impl Watches {
         &mut self,
         toolbox: &mut Toolbox,
         watch: Watch,
-        sender: Option<DatagramSender>,
         make_watcher: impl FnOnce(WatchId) -> Box<dyn Watcher>,
     ) -> io::Result<WatchId> {
         if !toolbox.driver.supports(watch.trigger) {
@@ -71,8 +86,35 @@ impl Watches {
         }
         let id = self.id_of(toolbox.next_source_id());
         toolbox.driver.watch(id.id, watch.clone())?;
-        self.entries.insert(id.id, Entry { watch, watcher: Some(make_watcher(id)), sender });
+        self.entries.insert(
+            id.id,
+            Entry { watch: Some(watch), watcher: Some(make_watcher(id)), sender: None },
+        );
         Ok(id)
+    }
+
+    /// Like [`add`](Self::add), for a UDP socket, which is then served once without being asked.
+    /// The driver does not watch a simulated one.
+    pub(crate) fn add_udp(
+        &mut self,
+        toolbox: &mut Toolbox,
+        socket: &DatagramSocket,
+        make_parts: impl FnOnce(UdpId) -> (Box<dyn Watcher>, DatagramSender),
+    ) -> io::Result<UdpId> {
+        let id = self.id_of(toolbox.next_source_id());
+        let watch = match socket {
+            DatagramSocket::Real(socket) => {
+                let source = Rc::new(socket.clone());
+                let watch = Watch { source, interest: Interest::READ, trigger: Trigger::Level };
+                toolbox.driver.watch(id.id, watch.clone())?;
+                Some(watch)
+            }
+            DatagramSocket::Virtual(_) => None,
+        };
+        let (watcher, sender) = make_parts(UdpId(id));
+        self.entries.insert(id.id, Entry { watch, watcher: Some(watcher), sender: Some(sender) });
+        self.serve_soon(toolbox, id);
+        Ok(UdpId(id))
     }
 
     /// The watch that the driver knows by this number.
@@ -82,7 +124,8 @@ impl Watches {
 
     /// The interest is empty once the watch has ended.
     pub(crate) fn interest(&mut self, id: WatchId) -> Interest {
-        self.entry(id).map_or(Interest::empty(), |entry| entry.watch.interest)
+        let watch = self.entry(id).and_then(|entry| entry.watch.as_ref());
+        watch.map_or(Interest::empty(), |watch| watch.interest)
     }
 
     /// Changes the interest, and re-arms the watch. Returns whether there is such a watch.
@@ -94,6 +137,13 @@ impl Watches {
     ) -> io::Result<bool> {
         let Some(Entry { watch, .. }) = self.entry(id) else {
             return Ok(false);
+        };
+        let Some(watch) = watch else {
+            // A simulated socket is always writable.
+            if interest.contains(Interest::WRITE) {
+                self.serve_soon(toolbox, id);
+            }
+            return Ok(true);
         };
         if watch.interest != interest || watch.trigger != Trigger::Level {
             toolbox.driver.watch(id.id, Watch { interest, ..watch.clone() })?;

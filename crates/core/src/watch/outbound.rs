@@ -2,18 +2,24 @@
 
 use std::io::ErrorKind;
 use std::mem;
-use std::net::{SocketAddr, UdpSocket};
-use std::rc::Rc;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
-use spheromak_driver::datagram::{Outbound, SendFailure};
+use spheromak_driver::datagram::{DatagramSocket, Outbound, SendFailure};
 
+use super::UdpMailbox;
 use crate::error::SendError;
 
+/// It has one queue for its own loop and one for all others, which take turns. So neither side can
+/// use up the other's room, or keep its datagrams waiting.
 pub(crate) struct DatagramSender {
-    socket: Rc<UdpSocket>,
-    /// The peer, if the socket is connected.
-    peer: Option<SocketAddr>,
+    socket: DatagramSocket,
+    /// What the socket's own loop has sent.
     queue: Outbound,
+    mailbox: Arc<UdpMailbox>,
+    /// What was last collected from the mailbox.
+    mail: Outbound,
+    is_turn_of_mail: bool,
     /// The socket is being served, or will be without being asked, and that sends what is queued.
     is_attended: bool,
     /// A datagram was refused, so the handler is to get `on_drain`.
@@ -22,13 +28,16 @@ pub(crate) struct DatagramSender {
 
 impl DatagramSender {
     /// The caller must see to it that the socket is served once.
-    pub(crate) fn new(socket: Rc<UdpSocket>) -> Self {
-        let peer = socket.peer_addr().ok();
-        Self { socket, peer, queue: Outbound::default(), is_attended: true, owes_drain: false }
-    }
-
-    pub(crate) fn local_addr(&self) -> Option<SocketAddr> {
-        self.socket.local_addr().ok()
+    pub(crate) fn new(socket: DatagramSocket, mailbox: Arc<UdpMailbox>) -> Self {
+        Self {
+            socket,
+            queue: Outbound::default(),
+            mailbox,
+            mail: Outbound::default(),
+            is_turn_of_mail: false,
+            is_attended: true,
+            owes_drain: false,
+        }
     }
 
     /// Queues a datagram, unless more than `limit` bytes wait. Returns whether the caller must have
@@ -44,8 +53,7 @@ impl DatagramSender {
             self.owes_drain = true;
             return Err(SendError::Full);
         }
-        // The BSDs refuse an address on a connected socket.
-        self.queue.push(if to == self.peer { None } else { to }, bytes);
+        self.queue.push(self.mailbox.destination(to), bytes);
         Ok(!mem::replace(&mut self.is_attended, true))
     }
 
@@ -54,7 +62,11 @@ impl DatagramSender {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.queue.is_empty()
+        self.queue.is_empty() && !self.has_mail()
+    }
+
+    fn has_mail(&self) -> bool {
+        !self.mail.is_empty() || self.mailbox.has_mail()
     }
 
     /// Whether a datagram or an `on_drain` is outstanding.
@@ -62,25 +74,35 @@ impl DatagramSender {
         !self.is_empty() || self.owes_drain
     }
 
-    /// Returns whether `on_drain` was owed.
+    /// Returns whether `on_drain` is due now.
     pub(crate) fn take_owed_drain(&mut self) -> bool {
-        mem::take(&mut self.owes_drain)
+        self.queue.is_empty() && mem::take(&mut self.owes_drain)
     }
 
-    /// Sends as many as one system call takes.
+    /// Sends as many as one system call takes. There must be one to send.
     pub(crate) fn send_batch(&mut self) -> Result<(), SendFailure> {
-        self.queue.send(&self.socket)
+        self.is_turn_of_mail = self.queue.is_empty() || (!self.is_turn_of_mail && self.has_mail());
+        if !self.is_turn_of_mail {
+            return self.queue.send(&self.socket);
+        }
+        if self.mail.is_empty() {
+            self.mail = self.mailbox.collect();
+        }
+        self.mail.send(&self.socket)
     }
 }
 
 impl Drop for DatagramSender {
     /// What the kernel takes without waiting still goes out.
     fn drop(&mut self) {
+        self.mailbox.close();
         while !self.is_empty() {
             if self.send_batch().is_err_and(|failure| failure.error.kind() == ErrorKind::WouldBlock)
             {
                 break;
             }
         }
+        // The rest is lost, but those who wait for room must be told.
+        self.mailbox.collect();
     }
 }

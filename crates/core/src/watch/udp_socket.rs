@@ -1,10 +1,11 @@
 //! Where and how to open a UDP socket.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 
-use spheromak_driver::{SocketOptions, datagram};
+use spheromak_driver::datagram::{self, DatagramSocket};
+use spheromak_driver::{Address, SocketOptions};
 
 use crate::Endpoint;
 use crate::host::{self, Host};
@@ -26,7 +27,7 @@ enum Origin {
 
 /// An open one.
 pub(crate) struct Opened {
-    pub(crate) socket: UdpSocket,
+    pub(crate) socket: DatagramSocket,
     pub(crate) limit: usize,
     pub(crate) address: SocketAddr,
 }
@@ -50,7 +51,7 @@ impl Udp {
         Self::bind(SocketAddr::new(any, 0)).peer(peer)
     }
 
-    /// Takes over a [`UdpSocket`], or one of the [`systemd_sockets`](crate::systemd_sockets).
+    /// Takes over a [`UdpSocket`](std::net::UdpSocket), or one of the [`systemd_sockets`](crate::systemd_sockets).
     pub fn adopt(socket: impl Into<OwnedFd>) -> Self {
         Self::from_origin(Origin::Adopted(socket.into()))
     }
@@ -76,20 +77,23 @@ impl Udp {
 
     /// Opens one socket, or if it binds a port for any peer, `shares` that split its traffic.
     pub(crate) fn open(self, host: &Host, shares: usize) -> io::Result<Vec<Opened>> {
-        if host.is_some() {
-            return Err(io::Error::new(io::ErrorKind::Unsupported, "a simulation has no UDP"));
-        }
         let shares = if self.peer.is_none() && matches!(self.origin, Origin::Endpoint(_)) {
             shares
         } else {
             1
         };
         let options = if shares > 1 { self.options.reuse_port(true) } else { self.options };
+        let bind = |address: &Address| match host {
+            Some(host) => host.bind_udp(address),
+            None => datagram::bind(address, &options).map(DatagramSocket::from),
+        };
         let first = match self.origin {
-            Origin::Endpoint(endpoint) => {
-                host::bind(host, &endpoint, |address| datagram::bind(address, &options))?
+            Origin::Endpoint(endpoint) => host::bind(host, &endpoint, bind)?,
+            Origin::Adopted(_) if host.is_some() => {
+                let text = "a simulated loop cannot use a real descriptor";
+                return Err(io::Error::new(io::ErrorKind::Unsupported, text));
             }
-            Origin::Adopted(socket) => datagram::adopt(socket, &options)?,
+            Origin::Adopted(socket) => datagram::adopt(socket, &options)?.into(),
         };
         if let Some(peer) = self.peer {
             first.connect(peer).map_err(|error| {
@@ -97,7 +101,7 @@ impl Udp {
             })?;
         }
         let address = first.local_addr()?;
-        let others = (1..shares).map(|_| datagram::bind(&crate::Address::Ip(address), &options));
+        let others = (1..shares).map(|_| bind(&Address::Ip(address)));
         let sockets = [Ok(first)].into_iter().chain(others);
         sockets.map(|socket| Ok(Opened { socket: socket?, limit: self.limit, address })).collect()
     }

@@ -212,6 +212,6 @@ impl<S: 'static> LoopContext<'_, S> {
         };
         let (watches, toolbox) = self.watches_mut();
         let make_watcher = |id| Box::new(Watched { id: ChannelId(id), channel }) as _;
-        watches.add(toolbox, watch, None, make_watcher).map(ChannelId)
+        watches.add(toolbox, watch, make_watcher).map(ChannelId)
     }
 }

@@ -3,15 +3,18 @@
 use std::any::Any;
 use std::io::{self, ErrorKind};
 use std::marker::PhantomData;
-use std::net::{SocketAddr, UdpSocket};
-use std::rc::Rc;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Wake, Waker};
 
-use spheromak_driver::datagram::{Inbound, SendFailure};
-use spheromak_driver::{Interest, Ready, Trigger, Watch};
+use spheromak_driver::datagram::{DatagramSocket, Inbound, SendFailure};
+use spheromak_driver::{Interest, Ready};
 
 use crate::api::LoopContext;
 use crate::callback::Watcher;
 use crate::error::Result;
+use crate::group::Group;
 use crate::reactor::Reactor;
 use crate::watch::{DatagramSender, Opened, Udp, UdpId};
 
@@ -47,7 +50,8 @@ pub trait DatagramHandler<S = ()>: 'static {
         cx.log(log::Level::Warn, format_args!("UDP: {error}"));
     }
 
-    /// A send was refused as [`SendError::Full`](crate::SendError::Full), and the queue is now empty.
+    /// A send from this socket's own loop was refused as [`SendError::Full`](crate::SendError::Full),
+    /// and all that this loop had queued has now left.
     fn on_drain(&mut self, cx: &mut LoopContext<S>, socket: UdpId) {}
 }
 
@@ -64,7 +68,7 @@ pub struct Datagram<'a> {
 }
 
 struct Receiver<H, S> {
-    socket: Rc<UdpSocket>,
+    socket: DatagramSocket,
     inbound: Inbound,
     /// The largest datagram that it takes.
     limit: usize,
@@ -138,11 +142,10 @@ impl<H: DatagramHandler<S>, S: 'static> Receiver<H, S> {
         let id = self.handler.id;
         for _ in 0..SENDS_PER_TURN {
             let sender = cx.datagram_sender(id)?;
-            if sender.is_empty() {
-                if !sender.take_owed_drain() {
-                    break;
-                }
+            if sender.take_owed_drain() {
                 self.handler.tell(cx, H::on_drain);
+            } else if sender.is_empty() {
+                break;
             } else if let Err(SendFailure { to, mut error }) = sender.send_batch() {
                 if error.kind() == ErrorKind::WouldBlock {
                     break;
@@ -198,21 +201,54 @@ impl<S: 'static> LoopContext<'_, S> {
 
     pub(crate) fn serve_udp(
         &mut self,
-        Opened { socket, limit, .. }: Opened,
+        Opened { socket, limit, address }: Opened,
         handler: impl DatagramHandler<S>,
     ) -> io::Result<UdpId> {
-        let socket = Rc::new(socket);
-        let watch =
-            Watch { source: socket.clone(), interest: Interest::READ, trigger: Trigger::Level };
-        let sender = DatagramSender::new(socket.clone());
-        let make_receiver = |id| {
-            let handler = Guarded { id: UdpId(id), handler, state: PhantomData };
+        let (shared, limit_bytes) = (self.shared().clone(), self.limits().backlog_bytes);
+        let make_parts = |id| {
+            let waker = waker_for(shared.group(), id, Ready::empty());
+            let mailbox =
+                shared.udp_mailboxes().open(id, address, socket.peer_addr(), limit_bytes, waker);
+            if let DatagramSocket::Virtual(socket) = &socket {
+                socket.wake_when_readable(waker_for(shared.group(), id, Ready::READ));
+            }
+            let handler = Guarded { id, handler, state: PhantomData };
             let inbound = Inbound::new(limit);
-            Box::new(Receiver { socket, inbound, limit, handler, is_open: false }) as _
+            let receiver =
+                Receiver { socket: socket.clone(), inbound, limit, handler, is_open: false };
+            (Box::new(receiver) as _, DatagramSender::new(socket.clone(), mailbox))
         };
         let (watches, toolbox) = self.watches_mut();
-        let id = watches.add(toolbox, watch, Some(sender), make_receiver)?;
-        watches.serve_soon(toolbox, id);
-        Ok(UdpId(id))
+        watches.add_udp(toolbox, &socket, make_parts)
+    }
+}
+
+/// A waker by which any thread has a socket served on its loop, as if the driver had reported `ready`.
+fn waker_for(group: &Arc<Group>, socket: UdpId, ready: Ready) -> Waker {
+    let is_posted = AtomicBool::new(false);
+    Arc::new(SocketWaker { group: group.clone(), socket, ready, is_posted }).into()
+}
+
+struct SocketWaker {
+    group: Arc<Group>,
+    socket: UdpId,
+    ready: Ready,
+    /// A task is on its way, so further wakes need none.
+    is_posted: AtomicBool,
+}
+
+impl Wake for SocketWaker {
+    fn wake(self: Arc<Self>) {
+        if self.is_posted.swap(true, SeqCst) {
+            return;
+        }
+        let this = self.clone();
+        let serve = move |reactor: &mut Reactor, state: &mut dyn Any| {
+            // A swap, so that this loop sees all that came before the wakes which posted nothing.
+            this.is_posted.swap(false, SeqCst);
+            reactor.serve_watch(state, this.socket.0.number(), this.ready);
+        };
+        // A loop that refuses the task is ending, and sends what is queued as it closes the socket.
+        _ = self.group.port(self.socket.0.loop_index()).post(serve, usize::MAX);
     }
 }

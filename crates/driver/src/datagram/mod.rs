@@ -3,6 +3,7 @@
 #[cfg_attr(target_os = "linux", path = "batched.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "single.rs")]
 mod calls;
+mod socket;
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,6 +11,8 @@ use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::OwnedFd;
 
 use socket2::{Domain, SockAddr, Socket, Type};
+
+pub use socket::{DatagramSocket, VirtualDatagramSocket};
 
 use crate::{Address, SocketOptions};
 
@@ -63,10 +66,17 @@ impl Inbound {
     /// Receives a batch. Each item is a sender and its bytes, or `None` if those were over the limit.
     pub fn receive(
         &mut self,
-        socket: &UdpSocket,
+        socket: &DatagramSocket,
     ) -> io::Result<impl Iterator<Item = (SocketAddr, Option<&mut [u8]>)> + use<'_>> {
         self.received.clear();
-        match calls::receive(socket, self.buffer.chunks_mut(self.stride), &mut self.received) {
+        let (mut places, received) = (self.buffer.chunks_mut(self.stride), &mut self.received);
+        let result = match socket {
+            DatagramSocket::Real(socket) => calls::receive(socket, places, received),
+            DatagramSocket::Virtual(socket) => {
+                places.try_for_each(|place| socket.recv_from(place).map(|one| received.push(one)))
+            }
+        };
+        match result {
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             _ => {}
         }
@@ -115,14 +125,20 @@ impl Outbound {
     }
 
     /// Sends a batch from a queue that is not empty. A datagram that the kernel refuses is dropped.
-    pub fn send(&mut self, socket: &UdpSocket) -> Result<(), SendFailure> {
+    pub fn send(&mut self, socket: &DatagramSocket) -> Result<(), SendFailure> {
         let mut rest = &self.bytes[self.start..];
         let batch = self.queue.iter().take(BATCH).map(|&(length, to)| {
             let bytes;
             (bytes, rest) = rest.split_at(length);
-            (to.map(SockAddr::from), bytes)
+            (to, bytes)
         });
-        let error = match calls::send(socket, batch) {
+        let result = match socket {
+            DatagramSocket::Real(socket) => {
+                calls::send(socket, batch.map(|(to, bytes)| (to.map(SockAddr::from), bytes)))
+            }
+            DatagramSocket::Virtual(socket) => send_each(&**socket, batch),
+        };
+        let error = match result {
             Ok(count) => {
                 self.advance(count);
                 return Ok(());
@@ -147,5 +163,17 @@ impl Outbound {
             self.bytes.shrink_to(256 * 1024);
             self.queue.shrink_to(1024);
         }
+    }
+}
+
+/// Returns how many the socket took. An error concerns the first.
+fn send_each<'a>(
+    socket: &dyn VirtualDatagramSocket,
+    batch: impl Iterator<Item = (Option<SocketAddr>, &'a [u8])>,
+) -> io::Result<usize> {
+    let mut results = batch.map(|(to, bytes)| socket.send_to(bytes, to));
+    match results.next() {
+        Some(first) => first.map(|()| 1 + results.take_while(Result::is_ok).count()),
+        None => Ok(0),
     }
 }

@@ -13,6 +13,7 @@ mod reconnect;
 mod rig;
 mod signals;
 mod udp;
+mod udp_wire;
 #[cfg(target_os = "linux")]
 mod zero_copy;
 

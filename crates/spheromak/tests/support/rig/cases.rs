@@ -52,6 +52,11 @@ pub fn on_tcp(body: impl Fn(&Rig)) {
     Cases { transports: vec![Transport::Tcp], ..Cases::kernel() }.run(body);
 }
 
+/// For a body that deals in datagrams: once on each back end, and in the simulator.
+pub fn on_udp(body: impl Fn(&Rig)) {
+    Cases { transports: vec![Transport::Tcp], seeds: SEEDS, ..Cases::kernel() }.run(body);
+}
+
 /// Runs `body` once, in a process of its own.
 pub fn alone(body: impl FnOnce()) {
     let mut body = Some(body);

@@ -28,6 +28,7 @@ mod served;
 mod simulation;
 #[cfg(feature = "tls")]
 mod tls;
+mod udp;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -37,7 +38,9 @@ use spheromak::codec::Codec;
 use spheromak::testing::Simulation;
 use spheromak::{Address, Backend, Limits, Server};
 
-pub use cases::{Cases, Transport, alone, everywhere, on_kernel, on_tcp, pass_now, simulated};
+pub use cases::{
+    Cases, Transport, alone, everywhere, on_kernel, on_tcp, on_udp, pass_now, simulated,
+};
 pub use client::{Client, Wire};
 pub use journal::{closes, count, logged, note, notes, opens};
 pub use kernel::{connect_socket, descriptors};
@@ -48,6 +51,7 @@ use served::Loops;
 pub use served::Served;
 #[cfg(feature = "tls")]
 pub use tls::Tls;
+pub use udp::UdpClient;
 
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
