@@ -270,10 +270,8 @@ impl Table {
     /// Gives every connection a new share, because a turn begins.
     #[inline]
     pub(crate) fn renew_shares(&mut self) {
-        if !self.shares.is_untouched() {
-            for slot in mem::take(&mut self.shares).into_resting() {
-                self.get_mut(slot).release(Hold::TurnShare);
-            }
+        while let Some(slot) = self.shares.renew_next() {
+            self.get_mut(slot).release(Hold::TurnShare);
         }
     }
 
@@ -314,6 +312,7 @@ impl Table {
     /// Frees the spare buffers, and what the timers no longer need.
     pub(crate) fn shrink(&mut self) {
         self.spares.free_all();
+        self.shares.shrink();
         self.toolbox.timers.shrink();
         self.toolbox.account.shrink();
         self.group.budget().shrink();

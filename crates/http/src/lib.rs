@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
 
+mod charged;
 mod debug;
 pub mod http;
 #[cfg(feature = "websocket")]

@@ -28,7 +28,9 @@ impl Handler for Counter {
 
     fn on_message(&mut self, cx: &mut Context<Self>, message: Message<'_>) -> Result<()> {
         match message {
-            Message::Text(_) => cx.send(memory::allocations().to_ne_bytes()),
+            Message::Text(_) => {
+                cx.send_message(Message::Binary(&memory::allocations().to_ne_bytes()))
+            }
             Message::Binary(bytes) => {
                 cx.send_message(Message::Binary(&bytes[..bytes.len().min(999)]))
             }

@@ -1,25 +1,23 @@
 //! One connection: where each of its commands runs.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use spheromak::resp::{Arguments, Command, Commands, Protocol, Writer};
 use spheromak::{Context, Handler, Result};
 
 use super::channels;
-use super::refusal::Refusal;
+use super::holding::Holding;
+use super::refusal::{Outcome, Refusal};
 use super::reply::{Collected, Reply};
 use super::store::{Keyspace, Store};
 use super::table::{self, ClientFn, Run, StoreFn};
 use super::transaction::{self, Transaction};
 
-/// Pausing input cannot stop the commands that the pool already has, and each may fetch a large
-/// value. So a connection is closed once their replies pile up to this.
-const UNSENT_LIMIT_BYTES: usize = 1024 * 1024 * 1024;
-
 pub struct Client {
     pub id: i64,
-    pub name: Box<[u8]>,
+    name: Box<[u8]>,
+    name_holding: Holding,
     pub protocol: Protocol,
     /// Zero unless it is a subscriber.
     pub subscription_bytes: usize,
@@ -33,11 +31,10 @@ pub struct Client {
     max_command_bytes: usize,
 }
 
-/// What a connection shares with its commands in the pool.
+/// A connection's way to the store for its commands in the pool. They count their references on
+/// this, rather than on the store, which all threads would contend for.
 struct Lane {
     store: Arc<Store>,
-    /// Replies that are on their way back to the loop.
-    returning_bytes: AtomicUsize,
 }
 
 /// The connection that a command came from, and where the reply goes.
@@ -52,15 +49,24 @@ impl<'a, 'cx> Caller<'a, 'cx> {
     pub fn collecting(cx: &'a mut Context<'cx, Client>, replies: &'a mut Collected) -> Self {
         Self { cx, collected: Some(replies) }
     }
+
+    #[inline(always)]
+    pub fn reply(&mut self, protocol: Protocol) -> Reply<'_, 'cx> {
+        match &mut self.collected {
+            Some(replies) => Reply::collected_in(replies, protocol),
+            None => Reply::to(self.cx, protocol),
+        }
+    }
 }
 
 impl Client {
     pub fn new(store: &Arc<Store>, uses_pool: bool, max_command_bytes: usize) -> Self {
         static NEXT_ID: AtomicI64 = AtomicI64::new(1);
-        let lane = || Lane { store: store.clone(), returning_bytes: AtomicUsize::new(0) };
+        let lane = || Lane { store: store.clone() };
         Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
             name: Box::default(),
+            name_holding: Holding::default(),
             protocol: Protocol::Resp2,
             subscription_bytes: 0,
             transaction: None,
@@ -73,10 +79,18 @@ impl Client {
 
     #[inline(always)]
     pub fn reply(&self, caller: &mut Caller<'_, '_>, write: impl FnOnce(&mut Writer<'_>)) {
-        match &mut caller.collected {
-            Some(replies) => Reply::collected_in(replies, self.protocol).write(write),
-            None => self.write(caller.cx, write),
-        }
+        caller.reply(self.protocol).write(write);
+    }
+
+    /// It is empty if the client has given none.
+    pub fn name(&self) -> &[u8] {
+        &self.name
+    }
+
+    pub fn set_name(&mut self, caller: &mut Caller<'_, '_>, name: &[u8]) -> Outcome {
+        self.name_holding.cover(caller.cx, name.len())?;
+        self.name = name.into();
+        Ok(())
     }
 
     /// Whether it could not tell most replies from messages.
@@ -85,27 +99,22 @@ impl Client {
         self.subscription_bytes > 0 && self.protocol == Protocol::Resp2
     }
 
-    #[inline(always)]
-    fn write(&self, cx: &mut Context<Self>, write: impl FnOnce(&mut Writer<'_>)) {
-        cx.write_with(|out| write(&mut Writer::new(out, self.protocol)));
-    }
-
     #[cold]
     fn refuse(&self, cx: &mut Context<Self>, refusal: &Refusal) {
-        self.write(cx, |out| _ = out.error(&*refusal.0));
+        Reply::to(cx, self.protocol).write(|out| _ = out.error(&*refusal.0));
     }
 
     /// Says how the command is to run. After `MULTI` it queues the command, and what runs only
     /// says so.
     #[inline(always)]
-    fn choose(&mut self, command: &Command<'_>) -> Result<Run, Refusal> {
+    fn choose(&mut self, cx: &mut Context<Self>, command: &Command<'_>) -> Result<Run, Refusal> {
         let spec = table::look_up(command)?;
         if self.is_resp2_subscriber() {
             return channels::while_subscribed(spec);
         }
         match &mut self.transaction {
             None => Ok(spec.run),
-            Some(transaction) => transaction.admit(spec, command.clone()),
+            Some(transaction) => transaction.admit(cx, spec, command.clone()),
         }
     }
 
@@ -117,24 +126,16 @@ impl Client {
         command: Command<'_>,
     ) {
         let (command, protocol) = (command.to_owned_command(), self.protocol);
+        let mut reply = Collected::new(cx);
         let job = move || {
-            let mut reply = Collected::default();
-            if lane.returning_bytes.load(Relaxed) > UNSENT_LIMIT_BYTES {
-                return None;
-            }
             let out = Reply::collected_in(&mut reply, protocol);
             answer(run, &lane.store, command.as_command().arguments(), out);
-            lane.returning_bytes.fetch_add(reply.len(), Relaxed);
-            Some((lane, reply))
+            reply
         };
         self.running += 1;
-        cx.offload(job, |me, cx, done| match done {
-            Some((lane, reply)) if cx.queued_bytes() <= UNSENT_LIMIT_BYTES => {
-                me.running -= 1;
-                lane.returning_bytes.fetch_sub(reply.len(), Relaxed);
-                reply.write_to(cx);
-            }
-            _ => cx.abort(),
+        cx.offload(job, |me, cx, reply| {
+            me.running -= 1;
+            reply.write_to(cx);
         });
     }
 
@@ -168,7 +169,7 @@ impl Handler for Client {
 
     #[inline]
     fn on_message(&mut self, cx: &mut Context<Self>, command: Command<'_>) -> Result<()> {
-        match (self.choose(&command), &self.lane) {
+        match (self.choose(cx, &command), &self.lane) {
             (Ok(Run::Anywhere(run)), None) => {
                 answer(run, &self.store, command.arguments(), Reply::to(cx, self.protocol));
             }

@@ -61,7 +61,7 @@ pub fn quit(client: &mut Client, caller: &mut Caller<'_, '_>, _: Arguments<'_>) 
 pub fn reset(client: &mut Client, caller: &mut Caller<'_, '_>, _: Arguments<'_>) -> Outcome {
     channels::forget_subscriptions(client, caller);
     client.transaction = None;
-    client.name = Box::default();
+    client.set_name(caller, b"")?;
     client.protocol = Protocol::Resp2;
     caller.cx.set_encoder(client.protocol.encoder());
     client.reply(caller, |out| _ = out.simple("RESET"));
@@ -83,7 +83,7 @@ pub fn hello(
         }
     };
     if let Some(name) = hello_options(arguments)? {
-        client.name = name.into();
+        client.set_name(caller, name)?;
     }
     client.protocol = protocol;
     caller.cx.set_encoder(protocol.encoder());
@@ -130,12 +130,14 @@ pub fn client(
 ) -> Outcome {
     match table::subcommand("client", CLIENT, &mut arguments)? {
         "id" => client.reply(caller, |out| _ = out.integer(client.id)),
+        "getname" if client.name().is_empty() => client.reply(caller, |out| _ = out.null()),
         "getname" => {
-            let name = Some(&client.name).filter(|name| !name.is_empty());
-            client.reply(caller, |out| _ = out.bulk_or_null(name));
+            let mut out = caller.reply(client.protocol);
+            out.bulk(client.name());
+            out.finish(0);
         }
         "setname" => {
-            client.name = printable("Client names", required(&mut arguments))?.into();
+            client.set_name(caller, printable("Client names", required(&mut arguments))?)?;
             client.reply(caller, |out| _ = out.simple("OK"));
         }
         "setinfo" => {

@@ -11,7 +11,7 @@ use super::store::Keyspace;
 use super::table::required;
 
 /// The most that one `MGET` returns. Without it, a short command that names one large value over
-/// and over could fill the memory.
+/// and over could ask for a reply of any length.
 const MGET_LIMIT_BYTES: usize = 512 * 1024 * 1024;
 
 pub fn get(
@@ -34,7 +34,12 @@ pub fn get_many(
             return Err(Refusal::new("ERR the reply would be over 512 MiB"));
         }
         out.write(|out| _ = out.array(keys.len()));
-        values.iter().for_each(|value| out.value(value));
+        for value in values.iter() {
+            if out.is_in_vain() {
+                break;
+            }
+            out.value(value);
+        }
         Ok(())
     })
 }

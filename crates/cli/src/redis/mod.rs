@@ -4,6 +4,7 @@ mod about;
 mod channels;
 mod client;
 mod handshake;
+mod holding;
 mod keys;
 mod refusal;
 mod reply;

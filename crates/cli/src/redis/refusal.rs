@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use spheromak::OverBudget;
 use spheromak::resp::{Command, parse_integer};
 
 use super::store::Full;
@@ -56,6 +57,12 @@ impl From<String> for Refusal {
 impl From<Full> for Refusal {
     fn from(_: Full) -> Self {
         Self::new("OOM command not allowed when used memory > 'maxmemory'.")
+    }
+}
+
+impl From<OverBudget> for Refusal {
+    fn from(error: OverBudget) -> Self {
+        format!("OOM {error}").into()
     }
 }
 

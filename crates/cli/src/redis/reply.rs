@@ -6,12 +6,14 @@
 use std::mem;
 
 use spheromak::resp::{Protocol, Writer};
-use spheromak::{Bytes, Connection};
+use spheromak::{Bytes, Charge, CloseReason, Connection};
 
 use super::store::Value;
 
 /// The most that one step copies.
 const STEP_BYTES: usize = 64 * 1024;
+/// A collected reply takes up to this much before the memory budget is told.
+const UNCHARGED_BYTES: usize = 1024;
 /// Less work than this is not worth reporting to the loop.
 const NOTABLE_WORK_BYTES: usize = 1024;
 
@@ -63,6 +65,14 @@ impl<'a, 'cx> Reply<'a, 'cx> {
         }
     }
 
+    /// Whether nothing more will reach the client, so that a long reply need not be finished.
+    pub fn is_in_vain(&self) -> bool {
+        match &self.destination {
+            Destination::Connection(connection) => connection.is_closing(),
+            Destination::Collected(collected) => collected.is_refused(),
+        }
+    }
+
     /// Ends the reply. If it and the command's `other_work_bytes` came to much, the loop is told.
     #[inline(always)]
     pub fn finish(self, other_work_bytes: usize) {
@@ -78,6 +88,9 @@ impl<'a, 'cx> Reply<'a, 'cx> {
     fn bulk_in_steps(&mut self, bytes: &[u8]) {
         self.begin_bulk(bytes.len());
         for step in bytes.chunks(STEP_BYTES) {
+            if self.is_in_vain() {
+                return;
+            }
             self.append(|out| out.extend_from_slice(step));
         }
         self.append(|out| out.extend_from_slice(b"\r\n"));
@@ -116,12 +129,15 @@ impl<'a, 'cx> Reply<'a, 'cx> {
 }
 
 /// Replies that cannot go to the connection yet: those of a transaction, and those made on the pool.
-#[derive(Default)]
 pub struct Collected {
     pieces: Vec<Piece>,
+    /// The length of the pieces, and the memory that they take. A shared value takes none.
     piece_bytes: usize,
+    piece_memory_bytes: usize,
     /// Follows the pieces. Most replies are only this.
     tail: Vec<u8>,
+    /// `None` once the memory budget has refused the replies, which are then dropped.
+    charge: Option<Charge>,
 }
 
 enum Piece {
@@ -130,37 +146,74 @@ enum Piece {
 }
 
 impl Collected {
+    /// Replies for `connection`, which count in the memory budget as its own.
+    pub fn new(connection: &mut Connection<'_>) -> Self {
+        Self::with_charge(connection.charge(0).ok())
+    }
+
+    fn with_charge(charge: Option<Charge>) -> Self {
+        Self { pieces: Vec::new(), piece_bytes: 0, piece_memory_bytes: 0, tail: Vec::new(), charge }
+    }
+
     /// How long the replies are on the wire.
     pub fn len(&self) -> usize {
         self.piece_bytes + self.tail.len()
     }
 
+    /// Sends the replies, or closes the connection if they have been refused.
     pub fn write_to(self, connection: &mut Connection<'_>) {
+        if self.is_refused() {
+            return connection.abort_with(CloseReason::OverBudget);
+        }
+        // The connection counts each piece again as it takes it over.
+        drop(self.charge);
         for piece in self.pieces {
             match piece {
-                Piece::Copied(bytes) => connection.write(bytes),
+                Piece::Copied(bytes) if bytes.len() < STEP_BYTES => connection.write(bytes),
+                Piece::Copied(bytes) => connection.write_shared(&bytes.into()),
                 Piece::Shared(bytes) => connection.write_shared(&bytes),
             }
         }
         connection.write(self.tail);
     }
 
+    fn is_refused(&self) -> bool {
+        self.charge.is_none()
+    }
+
+    /// Lets `write` append and say how much that was. Returns that count.
     #[inline(never)]
-    fn append<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    fn append(&mut self, write: impl FnOnce(&mut Vec<u8>) -> usize) -> usize {
+        if self.is_refused() {
+            return 0;
+        }
         if self.tail.len() >= STEP_BYTES {
             self.seal();
         }
-        write(&mut self.tail)
+        let count = write(&mut self.tail);
+        let memory_bytes = self.piece_memory_bytes + self.tail.capacity();
+        if let Some(charge) = &mut self.charge
+            && memory_bytes > charge.bytes() + UNCHARGED_BYTES
+            && charge.resize(memory_bytes).is_err()
+        {
+            *self = Self::with_charge(None);
+        }
+        count
     }
 
     fn share(&mut self, bytes: &Bytes) {
-        self.seal();
-        self.piece_bytes += bytes.len();
-        self.pieces.push(Piece::Shared(bytes.clone()));
+        if !self.is_refused() {
+            self.seal();
+            self.piece_bytes += bytes.len();
+            self.piece_memory_bytes += size_of::<Piece>();
+            self.pieces.push(Piece::Shared(bytes.clone()));
+        }
     }
 
     fn seal(&mut self) {
+        self.tail.shrink_to_fit();
         self.piece_bytes += self.tail.len();
+        self.piece_memory_bytes += size_of::<Piece>() + self.tail.len();
         self.pieces.push(Piece::Copied(mem::take(&mut self.tail)));
     }
 }

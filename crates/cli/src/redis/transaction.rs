@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use spheromak::Connection;
 use spheromak::resp::{Arguments, Command, OwnedCommand};
 
 use super::channels;
 use super::client::{Caller, Client};
+use super::holding::Holding;
 use super::refusal::{Outcome, Refusal};
 use super::reply::{Collected, Reply};
 use super::store::{self, Exclusive, Full, Keyspace, Store, Watches};
@@ -19,15 +21,18 @@ const COMMAND_OVERHEAD_BYTES: usize = 128;
 const ARGUMENT_OVERHEAD_BYTES: usize = 16;
 
 /// Once the reply to `EXEC` is this long, only writes still run, since their replies are short.
-/// Without it, many short commands that each read a large value could fill the memory.
+/// Without it, many short commands that each read a large value could ask for a reply of any length.
 const REPLY_LIMIT_BYTES: usize = 512 * 1024 * 1024;
 
 /// The most keys that one connection watches.
 const WATCH_LIMIT: usize = 100_000;
+/// What a watched key is charged for its places in the client's set and in its shard.
+const WATCH_BYTES: usize = 96;
 
 /// What a client has gathered for its next `EXEC`.
 pub struct Transaction {
     watches: Watches,
+    watch_holding: Holding,
     /// A `WATCH` was refused, so nobody knows whether its keys have changed.
     has_missed_a_watch: bool,
     stage: Stage,
@@ -46,6 +51,7 @@ struct Queue {
     commands: Vec<(&'static Spec, OwnedCommand)>,
     /// The memory that the commands are charged for.
     bytes: usize,
+    holding: Holding,
     /// The most that the commands can add to the store.
     growth_bytes: usize,
 }
@@ -53,7 +59,12 @@ struct Queue {
 impl Transaction {
     fn new(store: &Arc<Store>) -> Box<Self> {
         let watches = Watches::new(store);
-        Box::new(Self { watches, has_missed_a_watch: false, stage: Stage::Watching })
+        Box::new(Self {
+            watches,
+            watch_holding: Holding::default(),
+            has_missed_a_watch: false,
+            stage: Stage::Watching,
+        })
     }
 
     /// Whether `MULTI` has come.
@@ -63,16 +74,26 @@ impl Transaction {
 
     /// Queues the command if it must wait for `EXEC`, and returns what is to run now.
     #[inline(never)]
-    pub fn admit(&mut self, spec: &'static Spec, command: Command<'_>) -> Result<Run, Refusal> {
+    pub fn admit(
+        &mut self,
+        connection: &mut Connection<'_>,
+        spec: &'static Spec,
+        command: Command<'_>,
+    ) -> Result<Run, Refusal> {
         if !self.is_open() || is_never_queued(spec) {
             return Ok(spec.run);
         }
-        self.queue(spec, &command)?;
+        self.queue(connection, spec, &command)?;
         Ok(Run::OnLoop(say_queued))
     }
 
     /// Keeps a command for `EXEC`. A spoiled transaction checks it and lets it go.
-    fn queue(&mut self, spec: &'static Spec, command: &Command<'_>) -> Outcome {
+    fn queue(
+        &mut self,
+        connection: &mut Connection<'_>,
+        spec: &'static Spec,
+        command: &Command<'_>,
+    ) -> Outcome {
         table::check_subcommand(spec, command.arguments())?;
         let Stage::Queueing(queue) = &mut self.stage else { return Ok(()) };
         let count = command.arguments().len();
@@ -81,6 +102,7 @@ impl Transaction {
         if queue.bytes > QUEUE_LIMIT_BYTES {
             return Err(Refusal::new("ERR this transaction's commands would be over 256 MiB"));
         }
+        queue.holding.cover(connection, queue.bytes)?;
         if spec.can_grow_the_store() {
             queue.growth_bytes += store::most_growth(spec.key_count(count), length);
         }
@@ -143,10 +165,12 @@ pub fn watch(client: &mut Client, caller: &mut Caller<'_, '_>, keys: Arguments<'
     if transaction.is_open() {
         return Err(Refusal::new("ERR WATCH inside MULTI is not allowed"));
     }
-    if transaction.watches.len() + keys.len() > WATCH_LIMIT {
-        transaction.has_missed_a_watch = true;
-        return Err(format!("ERR this connection would watch over {WATCH_LIMIT} keys").into());
-    }
+    let count = transaction.watches.len() + keys.len();
+    let room = match count {
+        ..=WATCH_LIMIT => transaction.watch_holding.cover(caller.cx, count * WATCH_BYTES),
+        _ => Err(format!("ERR this connection would watch over {WATCH_LIMIT} keys").into()),
+    };
+    room.inspect_err(|_| transaction.has_missed_a_watch = true)?;
     keys.for_each(|key| transaction.watches.add(key));
     client.reply(caller, |out| _ = out.simple("OK"));
     Ok(())
@@ -202,7 +226,7 @@ impl Queue {
         caller: &mut Caller<'_, '_>,
         keyspace: &mut Keyspace<'_, '_>,
     ) -> Collected {
-        let (mut reply, count) = (Collected::default(), self.commands.len());
+        let (mut reply, count) = (Collected::new(caller.cx), self.commands.len());
         Reply::collected_in(&mut reply, client.protocol).write(|out| _ = out.array(count));
         for (spec, command) in &self.commands {
             let arguments = command.as_command().arguments();

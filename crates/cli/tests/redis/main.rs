@@ -155,20 +155,6 @@ fn one_mget_cannot_fill_the_memory() {
 }
 
 #[test]
-fn replies_from_the_pool_cannot_fill_the_memory() {
-    let server = Server::start(&["redis", "--workers", "2"]);
-    let mut client = Client::new(&server);
-    client.set("k", &"x".repeat(8 << 20)).expect("+OK~");
-    client.send("GET k\n".repeat(200));
-    let start = Instant::now();
-    while client.0.get_ref().take_error().unwrap().is_none() {
-        assert!(start.elapsed() < PATIENCE / 2, "it was not reset");
-        thread::sleep(Duration::from_millis(5));
-    }
-    Client::new(&server).send("EXISTS k\n").expect(":1~");
-}
-
-#[test]
 fn subscriptions_cannot_fill_the_memory() {
     let server = Server::start(&["redis"]);
     Client::new(&server)

@@ -45,7 +45,7 @@ impl Connection<'_> {
     }
 }
 
-/// A codec's way to the memory budget, while it [decodes](crate::codec::Codec::decode_metered).
+/// A codec's way to the memory budget and to its share of a turn, while it [decodes](crate::codec::Codec::decode_metered).
 pub struct Meter<'a>(Option<(&'a mut Reactor, u32)>);
 
 impl Meter<'_> {
@@ -63,6 +63,14 @@ impl Meter<'_> {
         let charge = reactor.table_mut().get_mut(*slot).charge(bytes);
         reactor.table_mut().evict_condemned();
         charge
+    }
+
+    /// Reports work that is out of proportion to the input; see [`Connection::note_work`]. It takes
+    /// effect when the codec returns, so do a long job in steps, each of which skips some input.
+    pub fn note_work(&mut self, bytes: usize) {
+        if let Some((reactor, slot)) = &mut self.0 {
+            reactor.table_mut().note_work(*slot, bytes);
+        }
     }
 }
 

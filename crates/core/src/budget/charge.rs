@@ -41,6 +41,7 @@ impl Charge {
     /// whole budget, or if this connection is one of those that are closed.
     pub fn resize(&mut self, bytes: usize) -> Result<(), OverBudget> {
         match &self.tab {
+            _ if bytes == self.bytes => {}
             Some(tab) if bytes > tab.budget().limit_bytes() => return Err(OverBudget(())),
             Some(tab) if bytes > self.bytes => grow(tab, bytes - self.bytes)?,
             Some(tab) => tab.remove_charge(self.bytes - bytes),
@@ -67,7 +68,9 @@ fn grow(tab: &Tab, more_bytes: usize) -> Result<(), OverBudget> {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        if let Some(tab) = &self.tab {
+        if let Some(tab) = &self.tab
+            && self.bytes > 0
+        {
             tab.remove_charge(self.bytes);
         }
     }

@@ -143,7 +143,8 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
             };
             used += match decoded? {
                 Decoded::Frame(frame, length) => {
-                    cx.note_request(length, used + length == all);
+                    let request_bytes = length.max(H::Codec::frame_bytes(&frame));
+                    cx.note_request(request_bytes, used + length == all);
                     self.handler.on_message(&mut cx, frame)?;
                     length
                 }

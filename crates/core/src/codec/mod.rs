@@ -131,6 +131,14 @@ pub trait Codec: Default + Send + 'static {
         self.decode(input)
     }
 
+    /// The size of a frame, if that can be more than the input that was consumed with it, as when it
+    /// was assembled or inflated. A job or a ticket for the frame is taken to hold so many bytes.
+    #[inline(always)]
+    fn frame_bytes(frame: &Self::Frame<'_>) -> usize {
+        let _ = frame;
+        0
+    }
+
     /// Looks at input that [`decode`](Self::decode) found incomplete when the peer has finished
     /// sending. If it is still incomplete, the connection closes with an error.
     fn decode_last<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<Self::Frame<'a>>> {

@@ -4,7 +4,7 @@
 //! responses keep their order, and each request sees the effects of those before it.
 
 use bytes::Bytes;
-use spheromak_core::{Context, Error, InputHold, Result, TimerId};
+use spheromak_core::{Context, Error, InputHold, OverBudget, Result, TimerId};
 
 use super::later::Promise;
 use super::pipe::Received;
@@ -143,6 +143,11 @@ impl Flow {
                 cx.when_sent(|http, cx, _| http.release(cx, Ok(())));
             }
             Content::Stream(source) => {
+                if let Source::Pipe(pipe) = &source
+                    && let Err(error) = cx.charge(0).and_then(|charge| pipe.count_against(charge))
+                {
+                    return cut_short(cx, envelope, error.into());
+                }
                 self.hold(cx);
                 self.download = Some(Box::new(Download { source, envelope, is_waiting: false }));
                 return self.pump(cx);
@@ -216,6 +221,7 @@ impl Flow {
     pub fn fail<S>(&mut self, cx: &mut Cx<S>, error: Error) {
         let (status, reason, error) = match error.downcast_ref::<Refusal>() {
             Some(refusal) => (refusal.status, refusal.reason, error),
+            None if error.is::<OverBudget>() => (503, wire::reason_phrase(503), error),
             None => (500, wire::reason_phrase(500), logged(cx, error)),
         };
         if let Some(envelope) = self.upload.take().and_then(|upload| upload.begun_response()) {

@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, mem};
 
-use spheromak_core::{SendError, Vacancy, Waitlist};
+use spheromak_core::{Charge, OverBudget, SendError, Vacancy, Waitlist};
+
+use crate::charged::ChargedBytes;
 
 const CAPACITY: usize = 256 * 1024;
 
@@ -14,7 +16,7 @@ struct Pipe {
 
 #[derive(Default)]
 struct State {
-    bytes: Vec<u8>,
+    bytes: ChargedBytes,
     finished: bool,
     sender_gone: bool,
     receiver_gone: bool,
@@ -60,7 +62,8 @@ impl BodySender {
         if state.bytes.len() >= CAPACITY {
             return Err(SendError::Full);
         }
-        state.bytes.extend_from_slice(bytes.as_ref());
+        // A refusal means that the memory budget is closing the connection, or can never hold the piece.
+        state.bytes.extend(bytes.as_ref(), CAPACITY).or(Err(SendError::Gone))?;
         wake_receiver(state);
         Ok(())
     }
@@ -108,10 +111,17 @@ pub enum Received {
 }
 
 impl BodyReceiver {
+    /// Has what waits in the pipe count against `charge` from now on.
+    pub fn count_against(&self, charge: Charge) -> Result<(), OverBudget> {
+        let mut state = self.0.lock();
+        state.bytes = ChargedBytes::adopt(state.bytes.take(), charge)?;
+        Ok(())
+    }
+
     pub fn receive<W: FnOnce() + Send + 'static>(&self, waker: impl FnOnce() -> W) -> Received {
         let mut state = self.0.lock();
         if !state.bytes.is_empty() {
-            let (bytes, senders) = (mem::take(&mut state.bytes), mem::take(&mut state.senders));
+            let (bytes, senders) = (state.bytes.take(), mem::take(&mut state.senders));
             drop(state);
             senders.wake();
             Received::Bytes(bytes)

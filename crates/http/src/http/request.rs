@@ -142,6 +142,11 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// What a copy of the request takes, apart from its body.
+    pub(super) fn head_bytes(&self) -> usize {
+        self.method.len() + self.target.len() + self.lines.len()
+    }
+
     #[inline]
     fn absolute(&self) -> Option<(&'a str, &'a str)> {
         if self.target.starts_with('/') {
@@ -180,7 +185,7 @@ pub struct OwnedRequest {
     start: String,
     method_length: usize,
     lines: Vec<u8>,
-    pub(super) body: Vec<u8>,
+    body: Vec<u8>,
     length: Option<u64>,
     terms: Terms,
 }

@@ -3,31 +3,35 @@
 use std::mem;
 use std::time::Duration;
 
-use spheromak_core::Result;
+use spheromak_core::{Charge, Result};
 
 use super::flow::{Cx, Flow};
 use super::request::Terms;
 use super::response::Content;
 use super::wire::{CONTINUE, Envelope};
 use super::{Http, Intake, OwnedRequest, Refusal, Request, Response};
+use crate::charged::ChargedBytes;
 
 pub struct Upload {
-    request: OwnedRequest,
+    /// The request without its body.
+    head: OwnedRequest,
+    /// Counts the head. There is none if the upload will end in the callback that began it.
+    head_charge: Option<Charge>,
     terms: Terms,
     mode: Mode,
     /// How much more of the body is allowed.
     room: u64,
     /// A whole body that came with its head, and waits for work that `on_head` began.
-    early: Vec<u8>,
+    early: ChargedBytes,
     is_complete: bool,
 }
 
 enum Mode {
-    Collect,
+    Collect(ChargedBytes),
     Stream,
     /// A transformed response waits until the input at hand has been seen. If that is malformed,
     /// the client can still be told; if it ends the request, the response gets a length.
-    Staged(Response<'static>, Vec<u8>),
+    Staged(Response<'static>, ChargedBytes),
     Transform(Envelope),
 }
 
@@ -37,6 +41,15 @@ impl Upload {
             Mode::Transform(envelope) => Some(envelope),
             _ => None,
         }
+    }
+
+    /// Charges for the head, and for what a transform has written so far.
+    fn charge_late<S>(&mut self, cx: &mut Cx<S>) -> Result<()> {
+        self.head_charge = Some(cx.charge(self.head.as_request().head_bytes())?);
+        if let Mode::Staged(_, body) = &mut self.mode {
+            *body = ChargedBytes::adopt(body.take(), cx.charge(0)?)?;
+        }
+        Ok(())
     }
 }
 
@@ -52,9 +65,11 @@ impl<S: 'static> Http<S> {
         let head = Request { body: &[], ..request };
         let (terms, limits) = (head.terms, self.limits);
         let (service, mut exchange) = self.split(cx);
-        let (mode, room) = match service.on_head(head, &mut exchange)? {
-            Intake::Collect => (Mode::Collect, limits.max_body as u64),
-            Intake::CollectUpTo(bytes) => (Mode::Collect, bytes.min(limits.max_body) as u64),
+        let (mut mode, room) = match service.on_head(head, &mut exchange)? {
+            Intake::Collect => (Mode::Collect(ChargedBytes::default()), limits.max_body as u64),
+            Intake::CollectUpTo(bytes) => {
+                (Mode::Collect(ChargedBytes::default()), bytes.min(limits.max_body) as u64)
+            }
             Intake::Stream => (Mode::Stream, limits.max_streamed_body),
             Intake::Transform(mut response) => {
                 if response.has_content() {
@@ -63,7 +78,7 @@ impl<S: 'static> Http<S> {
                         "the body of an Intake::Transform was dropped; use Exchange::write"
                     ));
                 }
-                (Mode::Staged(response, Vec::new()), limits.max_streamed_body)
+                (Mode::Staged(response, ChargedBytes::default()), limits.max_streamed_body)
             }
             Intake::Refuse(mut response) => {
                 return self.flow.send(cx, &mut response, Terms { keep_alive: false, ..terms });
@@ -72,15 +87,31 @@ impl<S: 'static> Http<S> {
         if head.length.is_some_and(|length| length > room) {
             return Err(Refusal::BODY_TOO_LARGE.into());
         }
-        if whole.is_some() && matches!(mode, Mode::Collect) && !self.flow.is_held() {
+        if whole.is_some() && matches!(mode, Mode::Collect(_)) && !self.flow.is_held() {
             return self.respond(cx, request);
         }
-        let (request, early) = (head.to_owned_request(), Vec::new());
-        let is_held = self.flow.is_held();
-        let upload = Upload { request, terms, mode, room, early, is_complete: false };
+        let (is_held, mut head_charge) = (self.flow.is_held(), None);
+        if whole.is_none() || is_held {
+            head_charge = Some(cx.charge(head.head_bytes())?);
+            if let Mode::Collect(body) | Mode::Staged(_, body) = &mut mode {
+                *body = ChargedBytes::new(Some(cx.charge(0)?));
+            }
+        }
+        let upload = Upload {
+            head: head.to_owned_request(),
+            head_charge,
+            terms,
+            mode,
+            room: head.length.unwrap_or(room),
+            early: ChargedBytes::default(),
+            is_complete: false,
+        };
         let upload = self.flow.upload.insert(Box::new(upload));
         match whole {
-            Some(body) if is_held => upload.early = body.to_vec(),
+            Some(body) if is_held => {
+                upload.early = ChargedBytes::new(Some(cx.charge(0)?));
+                upload.early.extend(body, body.len())?;
+            }
             Some(body) => self.continue_upload(cx, body, true)?,
             None if terms.expects_continue => cx.write(CONTINUE),
             None => {}
@@ -99,11 +130,18 @@ impl<S: 'static> Http<S> {
         };
         upload.room = upload.room.checked_sub(data.len() as u64).ok_or(Refusal::BODY_TOO_LARGE)?;
         upload.is_complete = last;
-        if let Mode::Collect = upload.mode {
-            upload.request.body.extend_from_slice(data);
+        if let Mode::Collect(body) = &mut upload.mode {
+            body.extend(data, body.len() + data.len() + upload.room as usize)?;
         } else {
             let (service, mut exchange) = self.split(cx);
             service.on_body(data, last, &mut exchange)?;
+            // Work that the service has begun makes the upload outlast this callback after all.
+            if self.flow.is_held()
+                && let Some(upload) = &mut self.flow.upload
+                && upload.head_charge.is_none()
+            {
+                upload.charge_late(cx)?;
+            }
         }
         self.settle_upload(cx)
     }
@@ -126,9 +164,12 @@ impl<S: 'static> Http<S> {
             return Ok(());
         };
         match upload.mode {
-            Mode::Collect | Mode::Stream => self.respond(cx, upload.request.as_request()),
-            Mode::Staged(response, body) => {
-                self.flow.send(cx, &mut response.body(body), upload.terms)
+            Mode::Collect(body) => {
+                self.respond(cx, Request { body: &body, ..upload.head.as_request() })
+            }
+            Mode::Stream => self.respond(cx, upload.head.as_request()),
+            Mode::Staged(response, mut body) => {
+                self.flow.send(cx, &mut response.body(body.take()), upload.terms)
             }
             Mode::Transform(envelope) => {
                 cx.read_ahead(0);
@@ -173,8 +214,7 @@ impl Flow {
                         }
                     });
                 }
-                body.extend_from_slice(bytes);
-                Ok(())
+                Ok(body.extend(bytes, usize::MAX)?)
             }
             Some((Mode::Transform(envelope), _)) => {
                 cx.write_with(|out| envelope.write_piece(bytes, out))

@@ -2,9 +2,17 @@
 
 use std::cell::RefCell;
 
+use spheromak_core::Result;
+use spheromak_core::codec::Meter;
+
 use super::deflate::Inflater;
 use super::frame::{self, Header, Mask};
 use super::{Close, Message};
+use crate::charged::ChargedBytes;
+
+/// The most compressed input that is taken in one step. It inflates to about half a mebibyte at
+/// most, and between two steps the connection can leave the loop to others.
+const COMPRESSED_STEP_BYTES: usize = 512;
 
 /// What a thread keeps of finished assemblies, so that the next ones allocate nothing.
 const SPARE_COUNT: usize = 256;
@@ -12,8 +20,8 @@ const SPARE_BYTES: usize = 4 * 1024 * 1024;
 
 #[derive(Default)]
 struct Spares {
-    #[expect(clippy::vec_box, reason = "the boxes are reused too")]
-    assemblies: Vec<Box<Assembly>>,
+    /// Each with the buffer that it had, which counts against no connection now.
+    assemblies: Vec<(Box<Assembly>, Vec<u8>)>,
     bytes: usize,
 }
 
@@ -38,7 +46,7 @@ struct Arriving {
 /// One message being put together. It grows with what arrives, never by an announced length.
 #[derive(Debug, Default)]
 pub(super) struct Assembly {
-    bytes: Vec<u8>,
+    bytes: ChargedBytes,
     /// How many of the bytes are known to be UTF-8.
     checked: usize,
     arriving: Option<Arriving>,
@@ -49,27 +57,29 @@ pub(super) struct Assembly {
 
 impl Assembly {
     /// Begins the message whose first frame has this header.
-    pub fn begin(header: &Header) -> Box<Self> {
+    pub fn begin(header: &Header, meter: &mut Meter<'_>) -> Result<Box<Self>> {
         let spare = SPARES.with_borrow_mut(|spares| {
             let spare = spares.assemblies.pop()?;
-            spares.bytes -= spare.bytes.capacity();
+            spares.bytes -= spare.1.capacity();
             Some(spare)
         });
-        let mut assembly = spare.unwrap_or_default();
+        let (mut assembly, buffer) = spare.unwrap_or_default();
+        assembly.bytes = ChargedBytes::adopt(buffer, meter.charge(0)?)?;
         assembly.is_text = header.opcode() == frame::TEXT;
         assembly.is_compressed = header.first & frame::COMPRESSED != 0;
-        assembly
+        Ok(assembly)
     }
 
     pub fn recycle(mut self: Box<Self>) {
-        self.bytes.clear();
+        let mut buffer = std::mem::take(&mut self.bytes).take();
+        buffer.clear();
         self.checked = 0;
         self.is_complete = false;
         SPARES.with_borrow_mut(|spares| {
-            let bytes = spares.bytes + self.bytes.capacity();
+            let bytes = spares.bytes + buffer.capacity();
             if bytes <= SPARE_BYTES && spares.assemblies.len() < SPARE_COUNT {
                 spares.bytes = bytes;
-                spares.assemblies.push(self);
+                spares.assemblies.push((self, buffer));
             }
         });
     }
@@ -92,25 +102,25 @@ impl Assembly {
         Ok(())
     }
 
-    /// Takes what `input` holds of the arriving frame, and says how many bytes that was.
+    /// Takes what `input` holds of the arriving frame, or one step of it if it is compressed. Returns
+    /// how many bytes that was.
     pub fn take(
         &mut self,
         input: &mut [u8],
         inflater: &mut Option<Box<Inflater>>,
         limit: usize,
-    ) -> Result<usize, Close> {
+        meter: &mut Meter<'_>,
+    ) -> Result<usize> {
         let Some(arriving) = &mut self.arriving else {
             return Ok(0);
         };
-        let count = arriving.left.min(input.len() as u64) as usize;
+        let step_bytes = if self.is_compressed { COMPRESSED_STEP_BYTES } else { usize::MAX };
+        let count = arriving.left.min(input.len().min(step_bytes) as u64) as usize;
         let piece = &mut input[..count];
         frame::toggle_mask(piece, arriving.mask);
-        if arriving.is_final && !self.is_compressed && count > self.bytes.spare_capacity_mut().len()
-        {
-            // Doubles, but not past the end of the message.
-            let step = self.bytes.len().max(count) as u64;
-            self.bytes.reserve_exact(arriving.left.min(step) as usize);
-        }
+        // The last frame tells where a plain message ends.
+        let rest_bytes = if arriving.is_final { arriving.left as usize } else { usize::MAX };
+        let most_bytes = self.bytes.len().saturating_add(rest_bytes).min(limit);
         arriving.left -= count as u64;
         if let Some(mask) = &mut arriving.mask {
             mask.rotate_left(count % 4);
@@ -121,13 +131,18 @@ impl Assembly {
         }
 
         if self.is_compressed {
-            let inflater = inflater.get_or_insert_with(|| Box::new(Inflater::new()));
+            let inflater = match inflater {
+                Some(inflater) => inflater,
+                None => inflater.insert(Inflater::new(meter)?),
+            };
+            let length_before = self.bytes.len();
             inflater.push(piece, &mut self.bytes, limit)?;
             if self.is_complete {
                 inflater.finish(&mut self.bytes, limit)?;
             }
+            meter.note_work(self.bytes.len() - length_before);
         } else {
-            self.bytes.extend_from_slice(piece);
+            self.bytes.extend(piece, most_bytes)?;
         }
         if self.is_text && !self.is_complete {
             self.check_text_so_far()?;

@@ -101,7 +101,7 @@ impl Close {
         let code = match reason {
             CloseReason::Closed | CloseReason::PeerClosed => return Self::new(Self::NORMAL, ""),
             CloseReason::Shutdown | CloseReason::Idle | CloseReason::TimedOut => Self::GOING_AWAY,
-            CloseReason::Overflow => Self::TRY_AGAIN_LATER,
+            CloseReason::Overflow | CloseReason::OverBudget => Self::TRY_AGAIN_LATER,
             _ => {
                 let close = Self::of(reason).cloned();
                 return close.unwrap_or(Self::new(Self::INTERNAL_ERROR, ""));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use spheromak_core::codec::{Codec, Decoded};
+use spheromak_core::codec::{Codec, Decoded, Meter};
 use spheromak_core::{CloseReason, Connection, Result};
 
 use super::assembly::{Assembly, drop_spares};
@@ -79,7 +79,11 @@ impl WebSocket {
 
     /// Everything but a whole, plain message.
     #[inline(never)]
-    fn decode_piece(&mut self, input: &mut [u8]) -> Result<Decoded<Message<'_>>> {
+    fn decode_piece(
+        &mut self,
+        input: &mut [u8],
+        meter: &mut Meter<'_>,
+    ) -> Result<Decoded<Message<'_>>> {
         if let Some(history) = &mut self.history
             && let Some(delivered) = history.assembly.take_if(|assembly| assembly.is_complete())
         {
@@ -96,7 +100,10 @@ impl WebSocket {
                 return Ok(self.decode_control(&header, input)?);
             }
             let history = self.history.get_or_insert_default();
-            let assembly = history.assembly.get_or_insert_with(|| Assembly::begin(&header));
+            let assembly = match &mut history.assembly {
+                Some(assembly) => assembly,
+                none => none.insert(Assembly::begin(&header, meter)?),
+            };
             assembly.expect(&header, self.terms.message_limit)?;
             used = header.size;
         }
@@ -104,7 +111,7 @@ impl WebSocket {
         else {
             unreachable!("a frame has begun");
         };
-        used += assembly.take(&mut input[used..], inflater, self.terms.message_limit)?;
+        used += assembly.take(&mut input[used..], inflater, self.terms.message_limit, meter)?;
         if !assembly.is_complete() {
             return Ok(Decoded::Skip(used));
         }
@@ -172,14 +179,28 @@ impl Codec for WebSocket {
 
     #[inline(always)]
     fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<Message<'a>>> {
+        self.decode_metered(input, &mut Meter::unlimited())
+    }
+
+    #[inline(always)]
+    fn decode_metered<'a>(
+        &'a mut self,
+        input: &'a mut [u8],
+        meter: &mut Meter<'_>,
+    ) -> Result<Decoded<Message<'a>>> {
         let Some(header) = self.whole_message(input) else {
-            return self.decode_piece(input);
+            return self.decode_piece(input, meter);
         };
         let end = header.size + header.length as usize;
         let payload = &mut input[header.size..end];
         frame::toggle_mask(payload, header.mask);
         let message = Message::checked(header.opcode() == TEXT, payload)?;
         Ok(Decoded::Frame(message, end))
+    }
+
+    #[inline(always)]
+    fn frame_bytes(message: &Message<'_>) -> usize {
+        message.as_bytes().len()
     }
 
     fn attach(&mut self, connection: &mut Connection<'_>) {
@@ -193,7 +214,8 @@ impl Codec for WebSocket {
     }
 
     fn farewell(&mut self, reason: &CloseReason, out: &mut Vec<u8>) {
-        let close = match self.history.as_ref().and_then(|history| history.peer_code) {
+        // No more is decoded, so the history need not wait for the end of the connection.
+        let close = match self.history.take().and_then(|history| history.peer_code) {
             Some(code) => Close::new(code, ""),
             None => Close::explaining(reason),
         };

@@ -3,8 +3,11 @@
 use std::cell::RefCell;
 
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
+use spheromak_core::codec::Meter;
+use spheromak_core::{Charge, Result};
 
 use super::Close;
+use crate::charged::ChargedBytes;
 
 /// What a sync flush ends with. Senders drop it and receivers put it back.
 const TAIL: [u8; 4] = [0, 0, 0xff, 0xff];
@@ -15,12 +18,18 @@ const SHORTEST_COMPRESSED: usize = 128;
 /// The most that a thread keeps of its buffer between messages.
 const KEPT_BYTES: usize = 256 * 1024;
 
+/// What a decompressor takes: its window of 32 KiB, and its tables.
+const INFLATER_BYTES: usize = 48 * 1024;
+/// So much is inflated at a time, and then charged for and added to its message.
+const SCRATCH_BYTES: usize = 32 * 1024;
+
 /// The smallest window that zlib compresses with, and the largest that the format has.
 pub(super) const NARROW_BITS: u8 = 9;
 pub(super) const WIDE_BITS: u8 = 15;
 
 thread_local! {
     static DEFLATERS: RefCell<[Option<Deflater>; 2]> = const { RefCell::new([None, None]) };
+    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SCRATCH_BYTES]);
 }
 
 /// No message refers to an earlier one, so one compressor serves all connections of a thread.
@@ -69,39 +78,41 @@ pub(super) struct Inflater {
     stream: Decompress,
     /// Whether the last byte taken ended a final block, behind which no tail belongs.
     ended: bool,
+    _charge: Charge,
 }
 
 impl Inflater {
-    pub fn new() -> Self {
-        Self { stream: Decompress::new(false), ended: false }
+    pub fn new(meter: &mut Meter<'_>) -> Result<Box<Self>> {
+        let charge = meter.charge(INFLATER_BYTES)?;
+        Ok(Box::new(Self { stream: Decompress::new(false), ended: false, _charge: charge }))
     }
 
-    /// Appends what `input` inflates to, and gives up as soon as `out` is longer than `limit`.
-    pub fn push(&mut self, mut input: &[u8], out: &mut Vec<u8>, limit: usize) -> Result<(), Close> {
-        let mut output_pending = false;
-        while output_pending || !input.is_empty() {
-            if out.len() == out.capacity() {
-                let allowed = limit.saturating_add(1) - out.len();
-                out.reserve_exact(out.len().max(4096).min(allowed));
+    /// Appends what `input` inflates to, and gives up as soon as `out` would be longer than `limit`.
+    pub fn push(&mut self, mut input: &[u8], out: &mut ChargedBytes, limit: usize) -> Result<()> {
+        SCRATCH.with_borrow_mut(|scratch| {
+            let mut output_pending = false;
+            while output_pending || !input.is_empty() {
+                let (in_before, out_before) = (self.stream.total_in(), self.stream.total_out());
+                let status = (self.stream.decompress(input, scratch, FlushDecompress::None))
+                    .map_err(|_| Close::new(Close::INVALID_DATA, "compressed data is corrupt"))?;
+                input = &input[(self.stream.total_in() - in_before) as usize..];
+                let inflated = &scratch[..(self.stream.total_out() - out_before) as usize];
+                if inflated.len() > limit - out.len() {
+                    return Err(Close::too_big(limit).into());
+                }
+                out.extend(inflated, limit)?;
+                self.ended = status == Status::StreamEnd;
+                output_pending = !self.ended && inflated.len() == scratch.len();
+                if self.ended {
+                    self.stream.reset(false);
+                }
             }
-            let before = self.stream.total_in();
-            let status = (self.stream.decompress_vec(input, out, FlushDecompress::None))
-                .map_err(|_| Close::new(Close::INVALID_DATA, "compressed data is corrupt"))?;
-            if out.len() > limit {
-                return Err(Close::too_big(limit));
-            }
-            input = &input[(self.stream.total_in() - before) as usize..];
-            self.ended = status == Status::StreamEnd;
-            output_pending = !self.ended && out.len() == out.capacity();
-            if self.ended {
-                self.stream.reset(false);
-            }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Ends a message.
-    pub fn finish(&mut self, out: &mut Vec<u8>, limit: usize) -> Result<(), Close> {
+    pub fn finish(&mut self, out: &mut ChargedBytes, limit: usize) -> Result<()> {
         let tail: &[u8] = if self.ended { &[] } else { &TAIL };
         self.push(tail, out, limit)
     }

@@ -32,7 +32,10 @@ impl Inline {
         if command.is("POST") || command.is("Host:") {
             return Err(malformed("this is an HTTP request"));
         }
-        Ok(Some(Words { bytes: &self.words, count, used: end + 1 }))
+        // After a long line the LF is left over. It then passes for a blank line, which shrinks the
+        // scratch space. Otherwise a connection that went quiet would keep it.
+        let is_long = count > 0 && self.words.capacity() > KEPT_CAPACITY;
+        Ok(Some(Words { bytes: &self.words, count, used: if is_long { end } else { end + 1 } }))
     }
 
     /// Fills `words`, and counts them.

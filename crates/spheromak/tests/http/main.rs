@@ -8,6 +8,7 @@ mod rig;
 
 mod asking;
 mod bodies;
+mod budget;
 mod client;
 mod exchanges;
 mod files;

@@ -1,23 +1,23 @@
 //! permessage-deflate.
 
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress};
-use spheromak::codec::Codec;
 use spheromak::websocket::{Config, WebSocket};
 
 use crate::server::{Lab, request};
+use crate::split::{self, Ending};
 use crate::wire::*;
 
 fn deflating() -> Config {
     Config::new().deflate(true)
 }
 
-fn deflate(stream: &mut Compress, bytes: &[u8]) -> Vec<u8> {
+pub fn deflate(stream: &mut Compress, bytes: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(bytes.len() + 64);
     stream.compress_vec(bytes, &mut out, FlushCompress::Sync).unwrap();
     out.strip_suffix(&[0, 0, 0xff, 0xff]).unwrap().to_vec()
 }
 
-fn compressor() -> Compress {
+pub fn compressor() -> Compress {
     Compress::new(Compression::default(), false)
 }
 
@@ -68,10 +68,10 @@ fn the_limit_counts_inflated_bytes_exactly() {
 #[test]
 fn inflation_stops_at_the_limit_before_the_frame_has_arrived() {
     let mebibyte = [deflate(&mut compressor(), &vec![0; 1 << 20]), vec![0, 0, 0xff, 0xff]].concat();
-    let mut gibibyte = masked(BINARY | RSV1, mebibyte.repeat(1024));
-    let mut codec = WebSocket::server(&deflating().message_limit(1 << 20));
-    let error = codec.decode(&mut gibibyte[..2 * mebibyte.len()]).unwrap_err();
-    assert!(error.to_string().contains("1009"), "{error}");
+    let gibibyte = masked(BINARY | RSV1, mebibyte.repeat(1024));
+    let codec = WebSocket::server(&deflating().message_limit(1 << 20));
+    let ending = split::drive(codec, [&gibibyte[..2 * mebibyte.len()]], owned).ending;
+    assert!(matches!(&ending, Ending::Error(error) if error.contains("1009")), "{ending:?}");
 }
 
 #[test]

@@ -1,10 +1,15 @@
 //! WebSocket: the codec alone, the server against a raw socket, and the client against both.
 #![cfg(feature = "websocket")]
 
+mod budget;
 mod client;
 mod codec;
 mod deflate;
 mod kinds;
+#[path = "../support/memory.rs"]
+mod memory;
+#[path = "../support/rig/mod.rs"]
+mod rig;
 mod server;
 #[path = "../support/split.rs"]
 mod split;
