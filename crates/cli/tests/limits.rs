@@ -146,13 +146,30 @@ fn clients_of_a_proxy_that_is_short_of_descriptors_wait_their_turn() {
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
     let upstream = Server::start(&["echo", "--loops", "1"]);
     let to = format!("localhost:{}", upstream.address.port());
-    for (backend, loops) in [("auto", "1"), ("auto", "2"), ("epoll", "2")] {
-        let arguments = ["proxy", "--to", &to, "--backend", backend, "--loops", loops];
+    for options in
+        ["--loops 1", "--loops 2", "--loops 2 --backend epoll", "--loops 4 --balance reuseport"]
+    {
+        let arguments =
+            Vec::from_iter(["proxy", "--to", &to].into_iter().chain(options.split(' ')));
         let proxy = Server::start_with_descriptors(256, &arguments);
-        let clients: Vec<_> = (0..600).map(|_| proxy.connect()).collect();
+        let mut clients: Vec<_> = (0..600).map(|_| proxy.connect()).collect();
+        clients.iter_mut().for_each(|client| client.write_all(b"x").unwrap());
         // Each is closed once it has been served, which makes room for one that waits.
-        for mut client in clients {
-            assert_echoes(&mut client, b"in");
+        while !clients.is_empty() {
+            let served = wait_for_input(&clients);
+            let mut answer = [0];
+            clients.swap_remove(served).read_exact(&mut answer).expect(options);
+            assert_eq!(&answer, b"x");
         }
     }
+}
+
+/// The index of a client that has input, or has failed.
+#[cfg(target_os = "linux")]
+fn wait_for_input(clients: &[TcpStream]) -> usize {
+    use rustix::event::{PollFd, PollFlags, poll};
+
+    let mut polled: Vec<_> = clients.iter().map(|it| PollFd::new(it, PollFlags::IN)).collect();
+    poll(&mut polled, Some(&support::PATIENCE.try_into().unwrap())).unwrap();
+    polled.iter().position(|it| !it.revents().is_empty()).expect("nobody is served")
 }

@@ -40,6 +40,8 @@ pub(super) enum Room {
 pub(super) struct Headroom {
     /// How many more clients this loop may accept before it counts again.
     grant: usize,
+    /// It also counts again when the server has this many connections, since other loops add some too.
+    recount_at_connections: usize,
     is_plenty: bool,
     /// A shortage has been logged, and has not been properly over since.
     is_shortage_logged: bool,
@@ -70,7 +72,9 @@ impl Headroom {
     pub(super) fn room(&mut self, group: &Group, toolbox: &Toolbox) -> Room {
         let now = toolbox.clock();
         let age_ns = now - self.counted_at;
-        if self.grant > 0 && age_ns < nanos(FRESH).max(self.cost_ns * 1000) {
+        let is_fresh = age_ns < nanos(FRESH).max(self.cost_ns * 1000)
+            && (self.is_plenty || connections(group) < self.recount_at_connections);
+        if self.grant > 0 && is_fresh {
             return Room::Enough;
         }
         if self.cost_ns > nanos(QUICK) && age_ns < self.cost_ns * 20 {
@@ -81,6 +85,7 @@ impl Headroom {
         self.is_shortage_logged &= spare < descriptors.limit / 4;
         // Each client may need a second descriptor, and each loop may have a grant like this one.
         self.grant = spare.div_ceil(2 * group.ports().len());
+        self.recount_at_connections = connections(group) + spare / 2;
         self.is_plenty = spare >= PLENTY;
         (self.counted_at, self.cost_ns) = (now, toolbox.clock() - now);
         if self.grant > 0 { Room::Enough } else { Room::Short }
@@ -89,13 +94,17 @@ impl Headroom {
 
 /// The descriptors that are neither open, nor about to be, nor in reserve.
 fn spare_descriptors(group: &Group, descriptors: DescriptorUse) -> usize {
-    let connections: usize = group.ports().iter().map(Port::load).sum();
+    let connections = connections(group);
     // A client that has not opened has had no chance to ask for its second descriptor, and a connect
     // that has not opened may still wait for its first.
     let unopened = connections.saturating_sub(open_connections(group));
     // The reserve is for connections. Without any, a process that is near its limit must still accept.
     let reserve = (descriptors.limit / 8).min(LARGEST_RESERVE).min(connections);
     descriptors.limit.saturating_sub(descriptors.open + unopened + reserve)
+}
+
+fn connections(group: &Group) -> usize {
+    group.ports().iter().map(Port::load).sum()
 }
 
 fn open_connections(group: &Group) -> usize {
