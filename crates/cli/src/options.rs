@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use spheromak::{Backend, Balance, Limits, Listener, Result, Server, Udp};
+use spheromak::{Backend, Balance, Limits, Listener, Result, Server, SocketOptions, Udp};
 
 use crate::admission::Admission;
 
@@ -33,6 +33,10 @@ pub struct Options {
     /// Close connections on which nothing moves for this long, such as 30s
     #[arg(long, global = true, value_name = "TIME", value_parser = duration)]
     idle_timeout: Option<Duration>,
+
+    /// Have TCP probe a peer that is silent for this long, and drop it after as long again; 0: never
+    #[arg(long, global = true, value_name = "DURATION", default_value = "60s", value_parser = duration)]
+    keepalive: Duration,
 
     /// Keep polling for this long before sleeping, such as 50us
     #[arg(long, global = true, value_name = "TIME", value_parser = duration)]
@@ -74,7 +78,13 @@ impl Options {
 
     /// The main listener, on `default_port` unless told otherwise.
     pub fn listener(&self, default_port: u16) -> Result<Listener> {
-        self.secure(Listener::new(self.address(default_port)))
+        self.secure(Listener::new(self.address(default_port)).options(self.socket_options()))
+    }
+
+    /// The options of the TCP sockets to clients and to upstreams.
+    pub fn socket_options(&self) -> SocketOptions {
+        let keepalive = if self.keepalive.is_zero() { None } else { Some(self.keepalive) };
+        SocketOptions::new().keepalive(keepalive)
     }
 
     /// The UDP socket, on `default_port` unless told otherwise.

@@ -41,7 +41,7 @@ fn version(text: &str) -> Result<Version, &'static str> {
 
 pub fn run(args: Args, options: &Options) -> Result<()> {
     let places = args.to.iter().filter(|place| !place.trim().is_empty());
-    let targets = places.map(|place| target(place.into(), args.connect_timeout));
+    let targets = places.map(|place| target(place.into(), args.connect_timeout, options));
     let targets = targets.collect::<Result<Vec<_>>>()?;
     if targets.is_empty() {
         return Err("--to needs an address".into());
@@ -57,7 +57,7 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
 }
 
 /// A name is looked up for each connect, so one that is unknown at the start may yet work.
-fn target(endpoint: Endpoint, timeout: Duration) -> Result<Target> {
+fn target(endpoint: Endpoint, timeout: Duration, options: &Options) -> Result<Target> {
     match endpoint.resolve() {
         Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
             return Err(format!("cannot relay to {endpoint}: {error}").into());
@@ -65,7 +65,7 @@ fn target(endpoint: Endpoint, timeout: Duration) -> Result<Target> {
         Err(error) => log::warn!("cannot resolve {endpoint} at present: {error}"),
         Ok(_) => {}
     }
-    Ok(Target::new(endpoint).timeout(timeout))
+    Ok(Target::new(endpoint).timeout(timeout).options(options.socket_options()))
 }
 
 struct Upstreams {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use spheromak_driver::datagram::DatagramSocket;
 use spheromak_driver::process::{self, DescriptorUse};
-use spheromak_driver::{Address, Stream};
+use spheromak_driver::{Address, SocketOptions, Stream};
 
 use crate::endpoint::Endpoint;
 
@@ -23,7 +23,7 @@ pub(crate) trait VirtualHost: Send + Sync {
     /// See [`Endpoint::resolve`].
     fn resolve(&self, endpoint: &Endpoint) -> io::Result<Vec<Address>>;
     /// A listening socket, and the address that it got.
-    fn listen(&self, address: &Address) -> io::Result<(Stream, Address)>;
+    fn listen(&self, address: &Address, options: &SocketOptions) -> io::Result<(Stream, Address)>;
     /// A UDP socket that is bound to `address`.
     fn bind_udp(&self, address: &Address) -> io::Result<DatagramSocket>;
 }

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use socket2::{Domain, Socket, Type};
+
+use crate::keepalive;
 
 type Configure = Arc<dyn Fn(&Socket) -> io::Result<()> + Send + Sync>;
 
 /// Options that are set before a socket binds or connects. A listener's clients inherit its
 /// options. One that means nothing for a socket, such as keepalive on a Unix socket, is left out.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 #[must_use]
 pub struct SocketOptions {
     nagle: bool,
@@ -22,8 +24,22 @@ pub struct SocketOptions {
     configure: Vec<Configure>,
 }
 
+impl Default for SocketOptions {
+    fn default() -> Self {
+        Self {
+            nagle: false,
+            keepalive: Some(keepalive::DEFAULT_IDLE),
+            send_buffer: None,
+            receive_buffer: None,
+            reuse_port: false,
+            v6_only: None,
+            configure: Vec::new(),
+        }
+    }
+}
+
 impl SocketOptions {
-    /// The system's defaults, and `TCP_NODELAY`.
+    /// The system's defaults, with `TCP_NODELAY` and a [keepalive](Self::keepalive) of 60 s.
     pub fn new() -> Self {
         Self::default()
     }
@@ -33,10 +49,17 @@ impl SocketOptions {
         Self { nagle: !no_delay, ..self }
     }
 
-    /// Has TCP probe a peer that has been silent for `idle`, in whole seconds and at least one.
-    /// Three unanswered probes, a third of that apart, end the connection.
-    pub fn keepalive(self, idle: Duration) -> Self {
-        Self { keepalive: Some(idle), ..self }
+    /// Has TCP probe a peer that has been silent for `idle`, in whole seconds from 1 to 32,767.
+    /// Three unanswered probes, a third of that apart, end the connection. The default is 60 s.
+    ///
+    /// With `None` there are no probes, unless an adopted socket has been set to send them.
+    pub fn keepalive(self, idle: impl Into<Option<Duration>>) -> Self {
+        Self { keepalive: idle.into(), ..self }
+    }
+
+    /// What [`keepalive`](Self::keepalive) is set to.
+    pub fn keepalive_idle(&self) -> Option<Duration> {
+        self.keepalive
     }
 
     /// The size of the kernel's send buffer, which it then no longer tunes.
@@ -70,15 +93,13 @@ impl SocketOptions {
 
     /// Readies a socket for a driver.
     pub(crate) fn apply(&self, socket: &Socket, domain: Domain, kind: Type) -> io::Result<()> {
-        const SECOND: Duration = Duration::from_secs(1);
         socket.set_nonblocking(true)?;
         #[cfg(target_vendor = "apple")]
         socket.set_nosigpipe(true)?;
         if domain != Domain::UNIX && kind == Type::STREAM {
             socket.set_tcp_nodelay(!self.nagle)?;
             if let Some(idle) = self.keepalive {
-                let probes = TcpKeepalive::new().with_time(idle.max(SECOND)).with_retries(3);
-                socket.set_tcp_keepalive(&probes.with_interval((idle / 3).max(SECOND)))?;
+                keepalive::set(socket, idle)?;
             }
         }
         if self.reuse_port && domain != Domain::UNIX {

@@ -8,7 +8,7 @@ mod traffic;
 use spheromak::backplane::{Backplane, Status};
 use spheromak::http::{Http, Response, Router};
 use spheromak::websocket::{Config, Message, WebSocket};
-use spheromak::{CloseReason, Context, Handler, LoopContext, Result, Server};
+use spheromak::{CloseReason, Context, Handler, Listener, LoopContext, Result, Server};
 
 use self::event::Event;
 use self::member::{Member, NOTICES, tell};
@@ -48,7 +48,8 @@ pub fn run(args: Args, options: &Options) -> Result<()> {
         .listen(options.listener(8000)?, move || Http::new(router.clone()));
     if let Some(address) = args.telnet {
         options.warn_of_plain_port("--telnet");
-        server = server.listen(address, move || Terminal(member()));
+        let listener = Listener::new(address).options(options.socket_options());
+        server = server.listen(listener, move || Terminal(member()));
     }
     if let Some(url) = args.backplane.filter(|url| !url.is_empty()) {
         server = server.backplane(Backplane::new(&url)?, report_reach);

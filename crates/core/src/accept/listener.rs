@@ -131,7 +131,7 @@ impl Bound {
         backlog: u32,
     ) -> io::Result<Self> {
         let (socket, address) = host::bind(host, endpoint, |address| match host {
-            Some(host) => host.listen(address),
+            Some(host) => host.listen(address, options),
             None => socket::listen(address, options, backlog),
         })?;
         let file = if host.is_none() { SocketFile::at(&address) } else { None };

@@ -13,7 +13,7 @@ use std::{io, mem};
 
 use spheromak_driver::process::is_out_of_descriptors;
 use spheromak_driver::socket::SocketFile;
-use spheromak_driver::{Address, Stream};
+use spheromak_driver::{Address, KeepaliveHeritage, Stream};
 
 pub(crate) use balance::Placement;
 pub use balance::{Arrival, Balance, ParseBalanceError};
@@ -116,6 +116,7 @@ struct Acceptor {
     reception: Arc<Reception>,
     placement: Placement,
     address: Address,
+    keepalive: KeepaliveHeritage,
     /// Dropping it removes a Unix socket's file.
     _file: Option<SocketFile>,
     /// The present run of failures has been logged.
@@ -153,14 +154,17 @@ impl Acceptors {
             return Err(io::Error::other("cannot listen: the server is shutting down"));
         }
         let id = toolbox.next_source_id();
+        let keepalive = KeepaliveHeritage::of(&socket);
         toolbox.driver.listen(id, socket)?;
         if !self.holds.is_empty() {
             toolbox.driver.pause_accepting(id);
         }
         let listener =
             ListenerId { loop_index: toolbox.loop_index(), id, address: address.clone() };
-        self.by_id
-            .insert(id, Acceptor { reception, placement, address, _file: file, is_failing: false });
+        self.by_id.insert(
+            id,
+            Acceptor { reception, placement, address, keepalive, _file: file, is_failing: false },
+        );
         self.check_descriptors(toolbox);
         Ok(listener)
     }
@@ -222,6 +226,7 @@ impl Acceptors {
             return None;
         };
         let acceptor = self.by_id.get_mut(&id)?;
+        acceptor.keepalive.pass_on(&stream);
         let loop_index = panics::catch(|| acceptor.placement.choose(&self.group, toolbox, &stream))
             .map_err(|panic| toolbox.log_panic(&"the balancing function", &panic))
             .ok()? as u16;

@@ -228,10 +228,11 @@ impl Driver for Sim {
         self.occupy(slot, attached);
     }
 
-    fn connect(&mut self, slot: u32, address: &Address, _: &SocketOptions) -> io::Result<()> {
+    fn connect(&mut self, slot: u32, address: &Address, options: &SocketOptions) -> io::Result<()> {
         self.machine.lock().check_socket_limit()?;
         let mut stream = Slot::default();
         stream.connecting = Some(address.clone());
+        stream.keepalive = options.keepalive_idle();
         self.occupy(slot, stream);
         self.mark(Token::Stream(slot));
         Ok(())

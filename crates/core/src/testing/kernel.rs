@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use spheromak_driver::datagram::DatagramSocket;
 use spheromak_driver::process::{DescriptorUse, out_of_descriptors};
-use spheromak_driver::{Address, Stream, socket::VirtualStream};
+use spheromak_driver::{Address, SocketOptions, Stream, socket::VirtualStream};
 
 use super::datagrams::Datagrams;
 use super::network::{Network, SocketId};
 use super::udp::UdpSocket;
+use super::vanishing::Verdicts;
 use crate::Endpoint;
 use crate::host::VirtualHost;
 use crate::lock::lock;
@@ -36,6 +37,9 @@ pub(super) struct Kernel {
     /// The sockets, but for listeners, that belong to loops; and how many may.
     pub(super) owned: BTreeSet<SocketId>,
     pub(super) socket_limit: usize,
+    pub(super) verdicts: Verdicts,
+    /// The keepalive that each listener's clients inherit.
+    keepalives: BTreeMap<SocketId, Option<Duration>>,
     bound: HashMap<Address, SocketId>,
     backlogs: BTreeMap<SocketId, (Address, VecDeque<SocketId>)>,
     /// Which driver is told of a change in a socket, and by which token.
@@ -65,6 +69,8 @@ impl Machine {
             failing_accepts: 0,
             owned: BTreeSet::new(),
             socket_limit: usize::MAX,
+            verdicts: Verdicts::default(),
+            keepalives: BTreeMap::new(),
             bound: HashMap::new(),
             backlogs: BTreeMap::new(),
             watchers: BTreeMap::new(),
@@ -114,6 +120,7 @@ impl Machine {
             Address::Unix(_) => Address::Unix("".into()),
         };
         let [client, server] = kernel.network.pair(from, to.clone(), kernel.buffer_bytes);
+        kernel.network.set_keepalive(server, kernel.keepalives.get(&listener).copied().flatten());
         kernel.backlogs.entry(listener).and_modify(|backlog| backlog.1.push_back(server));
         kernel.network.changed.push(listener);
         Ok(self.socket(client))
@@ -143,6 +150,11 @@ impl Kernel {
             return Err(out_of_descriptors());
         }
         Ok(())
+    }
+
+    /// Acts on the kernel's own timers.
+    pub(super) fn pass_verdicts(&mut self) {
+        self.verdicts.pass(&mut self.network, self.now);
     }
 
     /// Returns the number of a new driver.
@@ -204,8 +216,10 @@ impl VirtualHost for Machine {
             .ok_or_else(|| io::Error::new(ErrorKind::NotFound, "the simulation has no such host"))
     }
 
-    fn listen(&self, address: &Address) -> io::Result<(Stream, Address)> {
-        self.bind(address).map(|(socket, address)| (socket.into(), address))
+    fn listen(&self, address: &Address, options: &SocketOptions) -> io::Result<(Stream, Address)> {
+        let (socket, address) = self.bind(address)?;
+        self.lock().keepalives.insert(socket.id, options.keepalive_idle());
+        Ok((socket.into(), address))
     }
 
     fn bind_udp(&self, address: &Address) -> io::Result<DatagramSocket> {
@@ -242,9 +256,13 @@ impl Drop for Socket {
         kernel.watchers.remove(&self.id);
         kernel.owned.remove(&self.id);
         let Some((address, backlog)) = kernel.backlogs.remove(&self.id) else {
+            if let Some(peer) = kernel.network.peer_of(self.id) {
+                kernel.verdicts.peer_closed(&kernel.network, peer, kernel.now);
+            }
             return kernel.network.close(self.id, self.resets);
         };
         kernel.bound.remove(&address);
+        kernel.keepalives.remove(&self.id);
         backlog.into_iter().for_each(|client| kernel.network.close(client, true));
     }
 }

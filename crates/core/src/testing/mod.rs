@@ -26,6 +26,7 @@ mod scheduler;
 mod simulated;
 mod slot;
 mod udp;
+mod vanishing;
 
 use std::io;
 use std::net::IpAddr;

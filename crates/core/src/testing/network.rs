@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind, Read};
 use std::mem;
+use std::time::Duration;
 
 use spheromak_driver::Address;
 
@@ -30,6 +31,9 @@ struct End {
     error: Option<ErrorKind>,
     /// Its owner has closed it. It stays for what it still has to send.
     is_closed: bool,
+    /// Its peer has vanished, so nothing that it sends is answered.
+    is_stranded: bool,
+    keepalive: Option<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,6 +58,8 @@ impl End {
             is_reset: false,
             error: None,
             is_closed: false,
+            is_stranded: false,
+            keepalive: None,
         }
     }
 }
@@ -67,6 +73,8 @@ pub(super) struct Network {
     busy: BTreeSet<SocketId>,
     /// Ends that may have become readable or writable, for the caller to take.
     pub(super) changed: Vec<SocketId>,
+    /// Ends that have output for a peer that has vanished, for the caller to take.
+    pub(super) unacknowledged: Vec<SocketId>,
 }
 
 impl Network {
@@ -163,7 +171,10 @@ impl Network {
 
     /// Closing with unread input is a reset too, and discards the output that has not left.
     pub(super) fn close(&mut self, id: SocketId, is_reset: bool) {
-        let end = self.end(id);
+        // An end that has vanished is gone already.
+        let Some(end) = self.ends.get_mut(&id) else {
+            return;
+        };
         end.is_closed = true;
         if is_reset || !end.received.is_empty() || self.shut_down(id).is_err() {
             self.abort(id);
@@ -202,6 +213,9 @@ impl Network {
                 Some(end) if end.is_reset => {}
                 Some(_) if chance.delays() => _ = self.busy.insert(id),
                 Some(end) if end.is_doomed => self.take_reset(id),
+                Some(end) if end.is_stranded => {
+                    self.unacknowledged.extend((!end.sending.is_empty()).then_some(id))
+                }
                 Some(_) => self.transmit(id, chance),
                 None => {}
             }
@@ -244,5 +258,42 @@ impl Network {
         }
         self.busy.insert(id);
         self.changed.extend([id, to]);
+    }
+}
+
+/// Peers that go without a word.
+impl Network {
+    pub(super) fn keepalive(&self, id: SocketId) -> Option<Duration> {
+        self.ends.get(&id)?.keepalive
+    }
+
+    /// It has no effect on a Unix socket.
+    pub(super) fn set_keepalive(&mut self, id: SocketId, idle: Option<Duration>) {
+        let end = self.end(id);
+        end.keepalive = end.local.ip().and(idle);
+    }
+
+    pub(super) fn peer_of(&self, id: SocketId) -> Option<SocketId> {
+        Some(self.ends.get(&id)?.peer)
+    }
+
+    /// Whether the end exists and has not failed, while its peer is no more.
+    pub(super) fn is_alone(&self, id: SocketId) -> bool {
+        self.ends.get(&id).is_some_and(|end| !end.is_reset && !self.ends.contains_key(&end.peer))
+    }
+
+    /// Forgets an end, and tells nobody. Returns its peer, if that exists.
+    pub(super) fn vanish(&mut self, id: SocketId) -> Option<SocketId> {
+        let peer = self.ends.remove(&id)?.peer;
+        self.ends.get_mut(&peer)?.is_stranded = true;
+        self.busy.insert(peer);
+        Some(peer)
+    }
+
+    /// The kernel gives up on the peer of this end.
+    pub(super) fn time_out(&mut self, id: SocketId) {
+        let end = self.end(id);
+        (end.is_reset, end.error) = (true, Some(ErrorKind::TimedOut));
+        if end.is_closed { self.abort(id) } else { self.changed.push(id) }
     }
 }

@@ -116,6 +116,16 @@ impl Peer {
         self.socket.resets = true;
     }
 
+    /// Goes without a FIN or a reset, as when a cable is pulled. The other side's kernel gives up
+    /// after twice its [keepalive](crate::SocketOptions::keepalive) time or, if it has sent anything
+    /// that was not acknowledged, after 15 minutes.
+    pub fn vanish(self) {
+        let kernel = &mut *self.socket.machine.lock();
+        if let Some(peer) = kernel.network.vanish(self.socket.id) {
+            kernel.verdicts.peer_vanished(&kernel.network, peer, kernel.now);
+        }
+    }
+
     /// Bytes that were written and have not reached the other side's socket.
     pub fn undelivered(&self) -> usize {
         self.socket.machine.lock().network.undelivered(self.socket.id)

@@ -116,6 +116,7 @@ impl Scheduler {
 
     /// Runs one actor of those that can run. Returns whether there was one.
     pub(super) fn step(&self) -> bool {
+        self.machine.lock().pass_verdicts();
         let Some(index) = self.choose() else {
             return false;
         };
@@ -209,7 +210,8 @@ impl Scheduler {
             Actor::Loop(Some(Sleeper { wait: Wait::Until(deadline), .. })) => Some(deadline),
             _ => None,
         });
-        let next = deadlines.fold(end, Instant::min);
+        let verdict_due = self.machine.lock().verdicts.next_due();
+        let next = deadlines.chain(verdict_due).fold(end, Instant::min);
         self.machine.lock().now = next;
         next < end
     }

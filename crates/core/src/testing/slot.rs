@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
+use std::time::Duration;
 
 use spheromak_driver::{Address, Event, Outgoing, Sent, Spliced};
 
@@ -20,6 +21,8 @@ pub(super) struct Slot {
     /// `None` until a connect has succeeded.
     pub(super) socket: Option<Socket>,
     pub(super) connecting: Option<Address>,
+    /// What the socket is to have once it has connected.
+    pub(super) keepalive: Option<Duration>,
     is_reading: bool,
     /// Receives that may still complete although reading is off.
     late_receives: usize,
@@ -104,7 +107,10 @@ impl Slot {
             match machine.connect(&address) {
                 Err(error) if error.kind() == ErrorKind::TimedOut => {}
                 result => {
-                    let result = result.map(|socket| self.socket = Some(socket));
+                    let result = result.map(|socket| {
+                        machine.lock().network.set_keepalive(socket.id, self.keepalive);
+                        self.socket = Some(socket);
+                    });
                     events.push_back(Event::Connected(slot, result));
                 }
             }

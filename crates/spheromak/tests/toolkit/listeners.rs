@@ -70,6 +70,58 @@ fn accepted_and_outbound_sockets_get_their_options() {
     });
 }
 
+/// Notes after how many seconds its socket probes, and closes.
+fn noting_keepalive() -> rig::Script<spheromak::codec::Lines> {
+    rig::lines(|_, _| {}).on_open(|_, cx| {
+        let fd = cx.socket().unwrap();
+        let socket = SockRef::from(&fd);
+        match socket.keepalive().unwrap() {
+            true => note(socket.tcp_keepalive_time().unwrap().as_secs()),
+            false => note("off"),
+        }
+        cx.close();
+    })
+}
+
+#[test]
+fn keepalive_is_on_for_accepted_and_outbound_sockets_unless_it_is_turned_off() {
+    let off = SocketOptions::new().keepalive(None);
+    for (options, expected) in [(SocketOptions::new(), "60"), (off, "off")] {
+        rig::on_tcp(|rig| {
+            let listener = Listener::new(rig.address()).options(options.clone());
+            let server = Server::new().loops(1).listen(listener, noting_keepalive().factory());
+            let server = rig.start(server);
+            let target = Target::new(server.address()).options(options.clone());
+            server.run(move |cx| cx.connect(target, noting_keepalive().probe()));
+            rig.until_closed(2);
+            assert_eq!(rig::notes(), [expected; 2]);
+        });
+    }
+}
+
+#[test]
+fn a_client_that_has_not_inherited_keepalive_is_given_it() {
+    rig::on_tcp(|rig| {
+        let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = Address::Ip(socket.local_addr().unwrap());
+        let early = [rig.connect(&address), rig.connect(&address)];
+        let server = Server::new().loops(1);
+        let server =
+            rig.start(server.listen(Listener::adopt(socket), noting_keepalive().factory()));
+        let late = [server.connect(), server.connect()];
+        early.into_iter().chain(late).for_each(|mut client| client.expect_eof());
+        assert_eq!(rig::notes(), ["60"; 4]);
+    });
+}
+
+#[test]
+fn a_keepalive_that_is_too_long_is_refused_with_the_limit() {
+    let options = SocketOptions::new().keepalive(Duration::from_secs(12 * 3600));
+    let listener = Listener::new("127.0.0.1:0").options(options);
+    let error = Server::new().listen(listener, rig::echo().factory()).start().err().unwrap();
+    assert!(error.to_string().ends_with("a keepalive time is at most 32767 seconds"), "{error}");
+}
+
 #[test]
 fn a_failing_configure_is_the_error_of_the_listener_or_the_connect() {
     rig::on_kernel(|rig| {
