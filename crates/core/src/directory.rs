@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, Ordering::AcqRel, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32, Ordering::AcqRel, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use crate::lock::lock;
@@ -46,6 +46,23 @@ impl fmt::Debug for ConnId {
     }
 }
 
+/// Whether a connection's peer is still there, as far as its loop knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// Nothing says that it has left.
+    Present,
+    /// It has finished sending. It may be waiting for its replies or it may have closed: TCP does not
+    /// tell which. Most clients that do this while they wait have given up.
+    Finished,
+    /// The connection has been reset or has ended, so nothing reaches the peer any more.
+    Gone,
+}
+
+// The bits of an entry's status.
+const REFUSES_OUTPUT: u8 = 1;
+const HAS_PEER_FINISHED: u8 = 2;
+const IS_PEER_GONE: u8 = 4;
+
 /// What every thread can know of one connection.
 ///
 /// Readers may see it in the middle of a change. That misroutes only mail for a closed connection,
@@ -56,7 +73,8 @@ pub(crate) struct Entry {
     loop_index: AtomicU16,
     /// Out of range while the connection travels.
     slot: AtomicU32,
-    takes_output: AtomicBool,
+    /// Only the connection's own loop changes it.
+    status: AtomicU8,
     /// A sender was refused, and has asked for `on_drain`. It may be on a waitlist too.
     is_drain_asked: AtomicBool,
     /// The bytes in the mail for this entry, under whichever generation.
@@ -87,11 +105,32 @@ impl Entry {
     }
 
     pub(crate) fn takes_output(&self) -> bool {
-        self.takes_output.load(Relaxed)
+        self.status.load(Relaxed) & REFUSES_OUTPUT == 0
     }
 
     pub(crate) fn refuse_output(&self) {
-        self.takes_output.store(false, Relaxed);
+        self.add_status(REFUSES_OUTPUT);
+    }
+
+    pub(crate) fn presence(&self) -> Presence {
+        match self.status.load(Relaxed) {
+            status if status & IS_PEER_GONE != 0 => Presence::Gone,
+            status if status & HAS_PEER_FINISHED != 0 => Presence::Finished,
+            _ => Presence::Present,
+        }
+    }
+
+    /// A peer never comes back, so an earlier stage than the one noted has no effect.
+    pub(crate) fn note_presence(&self, presence: Presence) {
+        match presence {
+            Presence::Present => {}
+            Presence::Finished => self.add_status(HAS_PEER_FINISHED),
+            Presence::Gone => self.add_status(IS_PEER_GONE),
+        }
+    }
+
+    fn add_status(&self, bit: u8) {
+        self.status.store(self.status.load(Relaxed) | bit, Relaxed);
     }
 
     pub(crate) fn in_transit_bytes(&self) -> usize {
@@ -175,7 +214,7 @@ impl Directory {
         entry.slot.store(slot, Relaxed);
         entry.clear_backlog();
         entry.is_drain_asked.store(false, Relaxed);
-        entry.takes_output.store(true, Relaxed);
+        entry.status.store(0, Relaxed);
         ConnId { index, generation: self.generation(entry) }
     }
 

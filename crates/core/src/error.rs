@@ -94,7 +94,8 @@ pub enum CloseReason {
     Shutdown,
     /// Nothing moved in either direction for the idle timeout.
     Idle,
-    /// A connect, a handshake or a started message did not finish in time.
+    /// A connect, a handshake or a started message did not finish in time, or the input stayed paused
+    /// for too long after the peer had finished.
     TimedOut,
     /// The peer took no output for the stall timeout.
     Stalled,
@@ -103,7 +104,8 @@ pub enum CloseReason {
     /// The server's [memory budget](crate::Limits::memory_bytes) was used up, and this connection was
     /// among those that held the most.
     OverBudget,
-    /// A ticket was dropped unanswered, so the replies behind it could not be sent in order.
+    /// A ticket was dropped unanswered, or the [wait](crate::Limits::owed_reply_timeout) for a job or a
+    /// ticket ran out. The replies behind it could not be sent in order.
     Unanswered,
     /// The handler or one of its jobs panicked.
     Panicked,
@@ -175,7 +177,7 @@ impl fmt::Display for CloseReason {
             Self::Stalled => "the peer stopped reading",
             Self::Overflow => "too far behind",
             Self::OverBudget => "the server's memory budget was used up",
-            Self::Unanswered => "a ticket was dropped unanswered",
+            Self::Unanswered => "a reply that was owed never came",
             Self::Panicked => "the handler or its job panicked",
             Self::Error(error) => return error.fmt(f),
             Self::Io(error) => return error.fmt(f),

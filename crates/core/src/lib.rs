@@ -74,7 +74,7 @@ pub use budget::{Charge, OverBudget};
 pub use bytes::Bytes;
 pub use callback::TopicObserver;
 pub use dial::{Backoff, Target};
-pub use directory::ConnId;
+pub use directory::{ConnId, Presence};
 pub use endpoint::Endpoint;
 pub use error::{CloseReason, Error, Result, SendError, Skipped};
 pub use event_loop::EventLoop;

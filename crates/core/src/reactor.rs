@@ -291,6 +291,7 @@ impl Reactor {
                 Event::Readable(slot) => self.links.splice_input(&mut self.table, slot),
                 Event::Sent(slot, sent) => self.table.get_mut(slot).sent(sent),
                 Event::Ended(slot, result) => self.table.get_mut(slot).peer_finished(result),
+                Event::HungUp(slot, result) => self.table.get_mut(slot).hung_up(result),
                 Event::Connected(slot, result) => {
                     self.dialer.connected(&mut self.table, slot, result)
                 }
@@ -323,6 +324,7 @@ impl Reactor {
                     Visit::new(self, state, slot).run_timer(key, callback)
                 }
                 Due::Deadline(slot) => self.for_writing(slot).deadline_passed(),
+                Due::Look(slot) => self.for_writing(slot).look_at_vigil(),
                 Due::Silence { slot, periods } => {
                     Visit::new(self, state, slot).report_silence(periods)
                 }

@@ -145,11 +145,16 @@ pub struct Limits {
     pub idle_timeout: Option<Duration>,
     /// Closes a connection whose peer has taken none of its output for this long. Default: 60 s.
     pub stall_timeout: Duration,
-    /// How long a closing connection, with its output delivered, waits for the peer's EOF. Default: 5 s.
+    /// How long a closing connection, with its output delivered, waits for the peer's EOF. Also how
+    /// long a paused connection that has been reset keeps the input that came before. Default: 5 s.
     pub linger_timeout: Duration,
     /// Resets a [linked](crate::Connection::link) pair of which one side has finished sending, once
     /// nothing has moved for this long, and at most a quarter longer. Default: 60 s.
     pub half_closed_timeout: Duration,
+    /// Once a connection is closing or its peer has finished sending, it waits this long for a job, a
+    /// ticket or the end of a pause, and is then reset. The time starts again whenever a reply is
+    /// written, input is consumed or the peer takes output. Default: 60 s.
+    pub owed_reply_timeout: Duration,
     /// How long a handshake, such as TLS's, may take. Default: 10 s.
     pub handshake_timeout: Duration,
     /// How long a graceful shutdown waits for connections and jobs. Default: 10 s.
@@ -181,6 +186,7 @@ impl Default for Limits {
             stall_timeout: Duration::from_secs(60),
             linger_timeout: Duration::from_secs(5),
             half_closed_timeout: Duration::from_secs(60),
+            owed_reply_timeout: Duration::from_secs(60),
             handshake_timeout: Duration::from_secs(10),
             drain_timeout: Duration::from_secs(10),
             _growing: Growing,

@@ -74,6 +74,10 @@ pub trait Driver {
     /// Switches reading on or off. Bytes that were already on their way arrive after it is off.
     fn set_reading(&mut self, slot: u32, reading: bool);
 
+    /// Asks for [`Event::HungUp`] until the stream is released, also for what has happened already.
+    /// That is how to hear of the peer's going while the stream is not read. Asking again is free.
+    fn watch_hang_up(&mut self, slot: u32) -> io::Result<()>;
+
     /// Asks for [`Event::Readable`] in place of input, or no longer. A driver need not comply,
     /// and bytes that were already on their way still arrive as input.
     ///
@@ -174,6 +178,11 @@ pub enum Event {
     /// A socket reports a reset only once, and looks cleanly ended after that. So if a send has met the
     /// reset, its [`Sent`](Self::Sent) comes before this.
     Ended(u32, io::Result<()>),
+    /// The peer of a [watched](Driver::watch_hang_up) stream has finished sending, which may be
+    /// reported more than once; or the socket has failed. Its input can still be read.
+    ///
+    /// An error that is reported here is used up, so the input then looks cleanly ended.
+    HungUp(u32, io::Result<()>),
     /// A stream's batch is back.
     Sent(u32, Sent),
     /// A connect has finished. After a failure too, the slot must be released.

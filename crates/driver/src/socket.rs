@@ -225,6 +225,15 @@ pub(crate) fn connect_result(socket: BorrowedFd<'_>) -> io::Result<()> {
     SockRef::from(&socket).take_error()?.map_or(Ok(()), Err)
 }
 
+/// What a socket that is watched for a hang-up has to report. The kernel also raises an error
+/// condition for a finished zero-copy send, so only the pending error tells of a failure.
+pub(crate) fn hang_up(socket: BorrowedFd<'_>, has_peer_finished: bool) -> Option<io::Result<()>> {
+    match SockRef::from(&socket).take_error() {
+        Ok(Some(error)) | Err(error) => Some(Err(error)),
+        Ok(None) => has_peer_finished.then_some(Ok(())),
+    }
+}
+
 pub(crate) fn accept(listener: &OwnedFd) -> io::Result<OwnedFd> {
     #[cfg(target_os = "linux")]
     let socket = SockRef::from(listener).accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?.0;

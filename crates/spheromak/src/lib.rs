@@ -19,7 +19,8 @@
 //!
 //! 1. Bytes leave in the order of the requests that caused them, also when some went to the pool.
 //! 2. [`close`](Connection::close) delivers what was queued, and a peer's half-close drops no reply.
-//! 3. Each open gets exactly one close, with its [reason](CloseReason). A stale id reaches nobody.
+//! 3. Each open gets exactly one close, with its [reason](CloseReason), in bounded time after its peer
+//!    has gone. A stale id reaches nobody.
 //! 4. Memory is bounded: input pauses, senders are refused, and a peer that never reads is closed.
 //! 5. One busy connection, timer or task cannot starve the rest. An idle loop uses no CPU.
 //! 6. A panic in any code of yours closes one connection at most, and is logged and counted.

@@ -4,9 +4,11 @@ use std::any::Any;
 use std::io;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
 use super::{Connection, LoopContext, Ticket};
-use crate::callback::{self, Callback};
+use crate::callback::{self, Callback, Scope};
+use crate::connection::Answer;
 use crate::dial::Target;
 use crate::directory::ConnId;
 use crate::error::SendError;
@@ -162,6 +164,31 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
         let (jobs, mut connection) = self.connection.for_late_reply(slot);
         let serial = connection.reserve(request_bytes, jobs.is_pool_full());
         Ticket::new(self.handle(), serial)
+    }
+
+    /// Like [`ticket`](Self::ticket), but if that is not answered within `timeout`, what `on_timeout`
+    /// writes fills the place, and a later answer is dropped.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use spheromak::{Context, Handler, Ticket};
+    ///
+    /// fn ask_elsewhere<H: Handler>(cx: &mut Context<H>) -> Ticket<H> {
+    ///     cx.ticket_within(Duration::from_secs(5), |_, cx| cx.send("-ERR no answer in time"))
+    /// }
+    /// ```
+    pub fn ticket_within(
+        &mut self,
+        timeout: Duration,
+        on_timeout: impl FnOnce(&mut H, &mut Context<H, S>) + Send + 'static,
+    ) -> Ticket<H, S> {
+        let ticket = self.ticket();
+        let (serial, answer) = (ticket.serial(), Answer::Call(callback::callback(on_timeout)));
+        let expire = callback::once(move |mut scope: Scope<'_>| {
+            scope.connection.for_writing().store_answer(serial, answer)
+        });
+        self.connection.for_writing().limit_place(serial, timeout, expire);
+        ticket
     }
 
     /// Calls back exactly once: when the kernel has taken all that was written so far, or with an

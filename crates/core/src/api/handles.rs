@@ -13,7 +13,7 @@ use crate::callback;
 use crate::codec::Message;
 use crate::connection::Answer;
 use crate::dial::RedialControl;
-use crate::directory::ConnId;
+use crate::directory::{ConnId, Entry, Presence};
 use crate::error::{CloseReason, SendError};
 use crate::handler::Handler;
 use crate::mail::{Content, PostOffice};
@@ -184,6 +184,11 @@ impl ConnHandle {
         _ = self.post.send(self.id, Content::Abort);
     }
 
+    /// Whether the peer is still there. This is known also while the connection's input is paused.
+    pub fn peer(&self) -> Presence {
+        self.post.group().directory().get(self.id).map_or(Presence::Gone, Entry::presence)
+    }
+
     /// Whether the connection has ended.
     pub fn is_closed(&self) -> bool {
         self.post.group().directory().get(self.id).is_none()
@@ -201,6 +206,10 @@ impl fmt::Debug for ConnHandle {
 /// Later output waits for it, and so does a close. Dropping it unanswered closes the connection
 /// with [`CloseReason::Unanswered`], after the replies before it: a client that counts on their
 /// order would take the next reply for this one. To say nothing on purpose, [`skip`](Self::skip) it.
+///
+/// Once the connection is closing or its peer has finished, the wait for a ticket ends at the
+/// [`owed_reply_timeout`](crate::Limits::owed_reply_timeout). [`Context::ticket_within`] makes one
+/// with a deadline of its own.
 #[must_use = "dropping a ticket closes its connection"]
 pub struct Ticket<H, S = ()> {
     connection: ConnHandle,
@@ -229,9 +238,19 @@ impl<H, S> Ticket<H, S> {
         self.answer(Answer::Nothing);
     }
 
-    /// The connection, say to see whether anyone still waits.
+    /// Whether the peer is still there, so that work for one that has left can be given up.
+    pub fn peer(&self) -> Presence {
+        self.connection.peer()
+    }
+
+    /// The connection that it belongs to.
     pub fn connection(&self) -> &ConnHandle {
         &self.connection
+    }
+
+    /// The number of its place.
+    pub(super) fn serial(&self) -> u32 {
+        self.serial.expect("a ticket has its serial until it is consumed")
     }
 
     fn answer(&mut self, answer: Answer) {

@@ -162,6 +162,9 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
 impl Connection<'_> {
     /// Calls back once, no sooner than `delay` from now, unless the connection has closed.
     ///
+    /// This is the timer for giving up on a peer. Unlike [`after`](Context::after) it does not count
+    /// time in which the process was frozen or the loop was blocked, when no answer could be heard.
+    ///
     /// ```
     /// use std::time::Duration;
     /// use spheromak::{Connection, TimerId};
@@ -177,7 +180,7 @@ impl Connection<'_> {
         callback: impl FnOnce(&mut Connection<'_>) + Send + 'static,
     ) -> TimerId {
         let callback = callback::once(|mut scope: Scope<'_>| callback(&mut scope.connection));
-        self.set_timer(Rhythm::Once, delay, callback)
+        self.set_timer(Rhythm::Timeout, delay, callback)
     }
 
     /// Calls back every `period`, without drift, until cancelled or closed. Missed beats are skipped.

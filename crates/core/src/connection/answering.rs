@@ -44,6 +44,10 @@ impl ConnectionMut<'_> {
             self.state.holds.insert(Hold::Switch);
             self.schedule_service();
         }
+        // The service begins the vigil for a reply that is owed after the end.
+        if self.life.has_input_ended() {
+            self.schedule_service();
+        }
         let most_places = self.toolbox.limits().replies;
         let most_bytes = self.toolbox.limits().high_water_bytes.min(1 << 28) * 4;
         let replies = &mut self.extras().replies;
@@ -68,6 +72,7 @@ impl ConnectionMut<'_> {
     /// An answer has come for the place with that serial.
     pub(crate) fn store_answer(&mut self, serial: u32, answer: Answer) {
         self.schedule_service();
+        self.cancel_place_timer(serial);
         if let Err(answer) = self.extras().replies.store(serial, answer) {
             self.toolbox.discard("a reply", answer);
         }
@@ -93,6 +98,7 @@ impl ConnectionMut<'_> {
             self.check_high_water();
         }
         self.extras().replies.end_answer();
+        self.note_progress();
         if let Err(reason) = result {
             let later = self.extras().replies.take_all();
             self.toolbox.discard("a reply", later);

@@ -11,6 +11,7 @@ use super::lifecycle::{Failure, Pending, Step};
 use super::timeouts::Deadline;
 use super::{ConnectionMut, ConnectionState, Hold, Released};
 use crate::budget::OverBudget;
+use crate::directory::Presence;
 use crate::error::CloseReason;
 use crate::phase::Phase;
 
@@ -157,6 +158,7 @@ impl ConnectionMut<'_> {
             Failure::Harmless => {}
         }
         self.refuse_senders();
+        self.note_presence(Presence::Gone);
         self.state.output.take_queue();
         self.state.is_full = false;
         self.state.holds.remove(Hold::Output);

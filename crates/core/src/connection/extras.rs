@@ -13,6 +13,7 @@ use super::pace::Pace;
 use super::rates::Rates;
 use super::replies::Replies;
 use super::timeouts::Deadline;
+use super::waits::Waits;
 use crate::buffer_pool::BufferPool;
 use crate::error::{CloseReason, Skipped};
 use crate::timers::Key;
@@ -38,6 +39,7 @@ pub(super) struct Extras {
     pub(super) lag_sweeps: Option<u8>,
     /// How many of its publications were refused, until the handler is told.
     pub(super) refused_publications: u32,
+    pub(super) waits: Option<Box<Waits>>,
     /// With the key of its timer.
     pub(super) deadline: Option<(Deadline, Key)>,
     pub(super) close_reason: Option<CloseReason>,
@@ -70,6 +72,7 @@ impl Extras {
             skipped,
             lag_sweeps,
             refused_publications,
+            waits,
             deadline,
             close_reason,
             destination,
@@ -92,6 +95,7 @@ impl Extras {
             && skipped.is_none()
             && lag_sweeps.is_none()
             && *refused_publications == 0
+            && waits.as_ref().is_none_or(|waits| waits.is_empty())
             && deadline.is_none()
             && close_reason.is_none()
             && destination.is_none()
@@ -147,6 +151,7 @@ impl Spares {
         {
             extras.replies.trim();
             extras.marks = None;
+            extras.waits = None;
             self.extras.push(extras);
         }
     }

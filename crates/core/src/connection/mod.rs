@@ -7,11 +7,13 @@
 //!
 //! [`ConnectionMut`] is that state together with the loop's toolbox. Its methods are where those types
 //! meet the driver and the timers: `opening`, `receiving`, `writing`, `sending`, `answering`,
-//! `filtering`, `relaying`, `switching`, `timeouts`, `pace`, `rates`, `memory`, `moving` and `closing`.
+//! `filtering`, `relaying`, `switching`, `timeouts`, `pace`, `rates`, `waits`, `departure`,
+//! `memory`, `moving` and `closing`.
 
 mod agenda;
 mod answering;
 mod closing;
+mod departure;
 mod extras;
 mod filtering;
 mod holds;
@@ -36,6 +38,7 @@ mod sending;
 mod skipping;
 mod switching;
 mod timeouts;
+mod waits;
 mod writing;
 
 pub(crate) use agenda::{Agenda, Need};
@@ -305,10 +308,13 @@ impl<'a> ConnectionMut<'a> {
 
     /// The last step of a full service: the driver reads or stops reading, and spare memory goes back.
     pub(crate) fn finish_service(&mut self) {
-        let is_held = self.is_held() && !self.reads_on();
+        // A socket that has failed holds only so much, and reading it tells whether anything is left.
+        let is_held = self.is_held() && !self.reads_on() && !self.life.is_broken();
         if let Some(wants_input) = self.state.life.update_reading(is_held) {
             self.toolbox.driver.set_reading(self.slot, wants_input);
         }
+        self.watch_for_departure();
+        self.update_vigil();
         self.update_silence_clock();
         self.update_message_clock();
         self.reclaim_extras();

@@ -8,6 +8,7 @@ use super::lifecycle::InputEnd;
 use super::memory::LARGE_BYTES;
 use super::{ConnectionMut, ConnectionState, Need};
 use crate::callback::Fed;
+use crate::directory::Presence;
 use crate::error::CloseReason;
 use crate::settings::Limits;
 
@@ -143,6 +144,9 @@ impl ConnectionMut<'_> {
     ) {
         self.extras().holding.set_lent(&Unconsumed::default());
         input.consume(used_bytes);
+        if used_bytes > 0 {
+            self.note_consumed();
+        }
         if input.is_empty() || self.life.is_closing() {
             self.spares.inputs.give_back(input.into_buffer());
             self.reclaim_extras();
@@ -173,6 +177,7 @@ impl ConnectionMut<'_> {
     /// The codec or the filter has seen its own end marker. Later input is discarded.
     pub(crate) fn end_input(&mut self, end: InputEnd) {
         self.state.life.end_input(end);
+        self.note_presence(Presence::Finished);
         self.schedule_service();
     }
 
@@ -181,6 +186,7 @@ impl ConnectionMut<'_> {
         // If a filter has seen its end marker, the input has ended before this.
         let end = if self.is_filtered() { InputEnd::Truncated } else { InputEnd::Whole };
         self.state.life.peer_finished(end);
+        self.note_presence(Presence::Finished);
         self.schedule_service();
         if let Err(error) = result {
             self.fail(error);
@@ -189,6 +195,9 @@ impl ConnectionMut<'_> {
 
     #[inline]
     pub(crate) fn at_eof(&mut self) -> AtEof {
+        if self.is_spent() {
+            self.kill(CloseReason::PeerClosed);
+        }
         let is_unreported = self.life.has_input_ended() && !self.life.is_eof_reported();
         if !is_unreported || !self.takes_frames() || self.has_undecoded_input() {
             return AtEof::Nothing;

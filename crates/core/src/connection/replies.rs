@@ -152,7 +152,7 @@ impl Replies {
         }
     }
 
-    /// Gives the answer back if its place is gone.
+    /// Gives the answer back if its place is gone, or was filled when its ticket timed out.
     pub(super) fn store(&mut self, serial: u32, answer: Answer) -> Result<(), Answer> {
         // Serials rise along the queue, but for places taken in an answer or on another loop.
         let first = self.places.front().map_or(0, |place| place.serial);
@@ -162,6 +162,9 @@ impl Replies {
         let Some(index) = sorted.ok().or_else(anywhere) else {
             return Err(answer);
         };
+        if self.places[index].answer.is_some() {
+            return Err(answer);
+        }
         self.places[index].answer = Some(answer);
         self.recount(index);
         Ok(())

@@ -122,6 +122,7 @@ impl ConnectionMut<'_> {
     pub(crate) fn note_sent(&mut self, count: usize) {
         if count > 0 {
             self.state.activity.note_output();
+            self.count_sent(count);
             self.toolbox.counters().sent_bytes.add(count);
         }
         if self.toolbox.timers.stamps_writes(self.slot) {

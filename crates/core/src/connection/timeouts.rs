@@ -89,7 +89,7 @@ impl ConnectionMut<'_> {
             return;
         }
         self.clear_deadline();
-        let key = self.toolbox.timers.add_deadline(self.slot, self.toolbox.deadline_in(delay));
+        let key = self.toolbox.timers.add_deadline(self.slot, self.toolbox.clock(), delay);
         self.extras().deadline = Some((deadline, key));
     }
 

@@ -244,6 +244,13 @@ impl Driver for Sim {
         self.mark(Token::Stream(slot));
     }
 
+    fn watch_hang_up(&mut self, slot: u32) -> io::Result<()> {
+        if !mem::replace(&mut self.slot(slot).0.is_watched, true) {
+            self.mark(Token::Stream(slot));
+        }
+        Ok(())
+    }
+
     fn set_splicing(&mut self, slot: u32, splicing: bool) {
         let (stream, chance) = self.slot(slot);
         stream.set_splicing(splicing, chance);

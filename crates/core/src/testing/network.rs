@@ -115,6 +115,15 @@ impl Network {
         !end.received.is_empty() || end.has_eof || end.is_reset
     }
 
+    /// The error, which this uses up, or else whether the peer has finished.
+    pub(super) fn hang_up(&mut self, id: SocketId) -> Option<io::Result<()>> {
+        let end = self.end(id);
+        match end.error.take() {
+            Some(kind) => Some(Err(kind.into())),
+            None => (end.has_eof || end.is_reset).then_some(Ok(())),
+        }
+    }
+
     /// How many bytes a read can have; zero at the end. Input that came before a reset comes first.
     pub(super) fn readable(&mut self, id: SocketId) -> io::Result<usize> {
         let end = self.end(id);

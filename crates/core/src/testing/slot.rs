@@ -30,6 +30,8 @@ pub(super) struct Slot {
     /// Receives that may still complete although splicing is on.
     receives_before_splicing: usize,
     has_ended: bool,
+    /// It reports a hang-up.
+    pub(super) is_watched: bool,
     sending: Option<Sending>,
     pub(super) is_releasing: bool,
 }
@@ -117,6 +119,10 @@ impl Slot {
             return false;
         }
         let sends_first = chance.one_in(2);
+        let hangs_up_first = self.is_watched && chance.one_in(2);
+        if hangs_up_first {
+            events.extend(self.hang_up(slot));
+        }
         if sends_first {
             events.extend(self.transmit(chance).map(|sent| Event::Sent(slot, sent)));
         }
@@ -124,7 +130,16 @@ impl Slot {
         if !sends_first {
             events.extend(self.transmit(chance).map(|sent| Event::Sent(slot, sent)));
         }
+        if self.is_watched && !hangs_up_first {
+            events.extend(self.hang_up(slot));
+        }
         has_more || self.is_unreported()
+    }
+
+    fn hang_up(&self, slot: u32) -> Option<Event> {
+        let socket = self.socket.as_ref().filter(|_| !self.is_releasing)?;
+        let result = socket.machine.lock().network.hang_up(socket.id)?;
+        Some(Event::HungUp(slot, result))
     }
 
     /// The batch that is still out when the stream is given back.

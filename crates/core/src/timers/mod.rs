@@ -41,10 +41,20 @@ enum Timer {
 pub(crate) enum Rhythm {
     Once,
     Every,
+    /// Once, at the end of a wait for somebody else.
+    Timeout,
+    /// Once, as [`Due::Look`].
+    Look,
     /// Each time that nothing has arrived for a period.
     ReadIdle,
     /// Each time that nothing has been sent for a period.
     WriteIdle,
+}
+
+impl Rhythm {
+    fn repeats(self) -> bool {
+        matches!(self, Self::Every | Self::ReadIdle | Self::WriteIdle)
+    }
 }
 
 /// What to do because a timer's time has come.
@@ -61,6 +71,8 @@ pub(crate) enum Due {
     },
     /// The deadline of the connection in this slot has passed.
     Deadline(u32),
+    /// The connection in this slot is to see whether what it waits for has made progress.
+    Look(u32),
     Silence {
         slot: u32,
         periods: u32,
@@ -136,7 +148,7 @@ impl Timers {
                 self.queue.reset(key, next);
                 callback.map_or(Due::Nothing, |callback| Due::Every(key, callback))
             }
-            Some(Timer::Connection(timer)) if timer.rhythm != Rhythm::Once => {
+            Some(Timer::Connection(timer)) if timer.rhythm.repeats() => {
                 let (slot, period_ns) = (timer.slot, timer.period_ns.max(1));
                 let (idle_since, paused_at) = match timer.rhythm {
                     Rhythm::ReadIdle => {
@@ -144,7 +156,7 @@ impl Timers {
                         (self.reads.get(slot), paused_at)
                     }
                     Rhythm::WriteIdle => (self.writes.get(slot), None),
-                    Rhythm::Once | Rhythm::Every => (None, None),
+                    _ => (None, None),
                 };
                 let idle_at = idle_since.map(|at| at.saturating_add(period_ns));
                 let (callback, next) = match (idle_at, paused_at) {
@@ -173,9 +185,10 @@ impl Timers {
             }
             Some((_, Timer::Connection(timer))) => {
                 self.chains.remove(&mut self.queue, key, &timer);
-                let ConnectionTimer { slot, callback, .. } = timer;
+                let ConnectionTimer { slot, rhythm, callback, .. } = timer;
                 match callback {
                     Some(callback) => Due::Connection { slot, key, callback },
+                    None if rhythm == Rhythm::Look => Due::Look(slot),
                     None => Due::Deadline(slot),
                 }
             }

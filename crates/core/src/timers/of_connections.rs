@@ -145,7 +145,7 @@ impl Timers {
         match rhythm {
             Rhythm::ReadIdle => self.reads.start(slot, now),
             Rhythm::WriteIdle => self.writes.start(slot, now),
-            Rhythm::Once | Rhythm::Every => {}
+            Rhythm::Once | Rhythm::Every | Rhythm::Timeout | Rhythm::Look => {}
         }
         let period_ns = nanos(period);
         let timer = ConnectionTimer::new(slot, rhythm, period_ns, Some(callback));
@@ -158,9 +158,15 @@ impl Timers {
     }
 
     /// Sets a timer that comes up as [`Due::Deadline`].
-    pub(crate) fn add_deadline(&mut self, slot: u32, deadline: u64) -> Key {
-        let timer = ConnectionTimer::new(slot, Rhythm::Once, 0, None);
-        self.add_connection_timer(deadline, timer)
+    pub(crate) fn add_deadline(&mut self, slot: u32, now: u64, delay: Duration) -> Key {
+        let timer = ConnectionTimer::new(slot, Rhythm::Timeout, nanos(delay), None);
+        self.add_connection_timer(now.saturating_add(timer.period_ns), timer)
+    }
+
+    /// Sets a timer that comes up as [`Due::Look`].
+    pub(crate) fn add_look(&mut self, slot: u32, now: u64, delay: Duration) -> Key {
+        let timer = ConnectionTimer::new(slot, Rhythm::Look, nanos(delay), None);
+        self.add_connection_timer(now.saturating_add(timer.period_ns), timer)
     }
 
     fn add_connection_timer(&mut self, deadline: u64, timer: ConnectionTimer) -> Key {

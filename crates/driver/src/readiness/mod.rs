@@ -1,5 +1,6 @@
 //! The Reactor pattern: a driver that waits for readiness, then reads and writes.
 
+mod hang_ups;
 mod sources;
 mod streams;
 
@@ -19,14 +20,17 @@ use crate::{
     Address, Driver, Event, Interest, Lent, Outgoing, Poller, Ready, Sent, SocketOptions, Spliced,
     Stream, Trigger, Wait, Watch, socket,
 };
+use hang_ups::HangUps;
 use sources::Source;
 use streams::Slot;
 
-// A token is a stream's slot, a slot or a source's id with one of these bits, or one of the last two values.
+// A token is a stream's slot, a slot or a source's id with one of these bits, or one of the last three values.
 const RESTED: u64 = 1 << 32;
+const HUNG_UP: u64 = 1 << 33;
 const SOURCE: u64 = 1 << 56;
 const BELL: u64 = 1 << 57;
 const ALARM: u64 = BELL + 1;
+const HANG_UPS: u64 = BELL + 2;
 
 pub(crate) struct Readiness {
     poller: Box<dyn Poller>,
@@ -48,6 +52,7 @@ pub(crate) struct Readiness {
     zero_copy_bytes: Option<usize>,
     loans: HashMap<u32, Loans>,
     splicer: Splicer,
+    hang_ups: HangUps,
     bell: Arc<Bell>,
     alarm: Alarm,
 }
@@ -59,6 +64,8 @@ impl Readiness {
         if let Some(timer) = alarm.descriptor() {
             poller.add(timer, ALARM, Interest::READ, Trigger::Level)?;
         }
+        let hang_ups = HangUps::new()?;
+        poller.add(hang_ups.as_fd(), HANG_UPS, Interest::READ, Trigger::Level)?;
         Ok(Self {
             name: poller.name(),
             poller,
@@ -74,6 +81,7 @@ impl Readiness {
             zero_copy_bytes: None,
             loans: HashMap::new(),
             splicer: Splicer::default(),
+            hang_ups,
             bell,
             alarm,
         })
@@ -139,8 +147,13 @@ impl Driver for Readiness {
             self.cursor += 1;
             let event = match token {
                 ..RESTED => self.stream_ready(token as u32, ready),
-                RESTED..SOURCE => self.stream_rested(token as u32),
+                RESTED..HUNG_UP => self.stream_rested(token as u32),
+                HUNG_UP..SOURCE => self.stream_hung_up(token as u32, ready),
                 SOURCE..BELL => self.source_ready(token - SOURCE, ready),
+                HANG_UPS => {
+                    self.add_hang_ups();
+                    None
+                }
                 BELL => {
                     self.bell.silence();
                     None
@@ -198,6 +211,10 @@ impl Driver for Readiness {
 
     fn set_reading(&mut self, slot: u32, reading: bool) {
         self.switch_reading(slot, reading);
+    }
+
+    fn watch_hang_up(&mut self, slot: u32) -> io::Result<()> {
+        self.watch_stream(slot)
     }
 
     fn set_splicing(&mut self, slot: u32, splicing: bool) {

@@ -8,7 +8,7 @@ use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
-use super::{Readiness, register};
+use super::{HUNG_UP, Readiness, register};
 use crate::driver::RECEIVE_BYTES;
 use crate::transmit::{SEND_BYTES, transmit};
 use crate::zero_copy::Loans;
@@ -23,6 +23,8 @@ bitflags::bitflags! {
         const ENDED = 8;
         /// It is in the `undrained` list.
         const UNDRAINED = 16;
+        /// It is among the `hang_ups`.
+        const WATCHED = 32;
         /// It is in the rota.
         const RESTING = 64;
         const SPLICING = 128;
@@ -210,6 +212,28 @@ impl Readiness {
         }
     }
 
+    pub(super) fn watch_stream(&mut self, slot: u32) -> io::Result<()> {
+        let stream = &mut self.streams[slot as usize];
+        if !stream.state.contains(State::WATCHED) {
+            self.hang_ups.add(stream.socket().expect("a free slot was watched"), slot)?;
+            stream.state.insert(State::WATCHED);
+        }
+        Ok(())
+    }
+
+    /// Adds to the batch the watched streams that have news.
+    pub(super) fn add_hang_ups(&mut self) {
+        for (slot, has_peer_finished) in self.hang_ups.take() {
+            let ready = if has_peer_finished { Ready::HANG_UP } else { Ready::ERROR };
+            self.batch.push((HUNG_UP + u64::from(slot), ready));
+        }
+    }
+
+    pub(super) fn stream_hung_up(&mut self, slot: u32, ready: Ready) -> Option<Event> {
+        let socket = self.streams[slot as usize].socket()?;
+        Some(Event::HungUp(slot, socket::hang_up(socket, ready == Ready::HANG_UP)?))
+    }
+
     pub(super) fn switch_splicing(&mut self, slot: u32, splicing: bool) {
         self.streams[slot as usize].state.set(State::SPLICING, splicing);
     }
@@ -230,6 +254,9 @@ impl Readiness {
             self.deferred.push_back(Event::Sent(slot, Sent { batch, result: Ok(0) }));
         }
         let socket = stream.socket.expect("a free slot was released");
+        if stream.state.contains(State::WATCHED) {
+            _ = self.hang_ups.remove(socket.as_fd());
+        }
         let stream = match self.loans.remove(&slot) {
             Some(loans) => Stream::Lending(Lender::new(socket, loans)),
             None => Stream::from_parts(socket, stream.state.contains(State::UNIX)),

@@ -2,6 +2,7 @@
 
 mod buffers;
 mod careful;
+mod hang_ups;
 mod loans;
 mod receiving;
 mod ring;
@@ -44,6 +45,8 @@ pub(crate) struct Uring {
     careful: Careful,
     /// Streams whose receive found no buffer. Asking again at once would spin.
     starved: VecDeque<u32>,
+    /// Streams whose poll for a hang-up the kernel has ended.
+    unwatched: VecDeque<u32>,
     rota: Rota,
     /// Those of the rota that read in this turn, and the buffer that they share.
     rested: VecDeque<u32>,
@@ -75,6 +78,7 @@ impl Uring {
             unarmed: Vec::new(),
             careful: Careful::default(),
             starved: VecDeque::new(),
+            unwatched: VecDeque::new(),
             rota: Rota::default(),
             rested: VecDeque::new(),
             bulk_buffer: Vec::new(),
@@ -106,6 +110,7 @@ impl Uring {
             Op::Send if Loans::concerns(&completion) => self.sent_without_copy(completion),
             Op::Send => self.sent(&completion),
             Op::Writable => self.writable(&completion),
+            Op::HangUp => self.hung_up(&completion),
             Op::Accept | Op::Poll => self.source_completed(&completion),
             Op::Cancel => None,
             op @ (Op::Bell | Op::Alarm) => {
@@ -138,7 +143,11 @@ impl Driver for Uring {
         while let Some(id) = self.unarmed.pop() {
             self.submit_source(id);
         }
-        let is_idle = self.starved.is_empty() && self.rota.is_empty() && self.deferred.is_empty();
+        self.watch_again();
+        let is_idle = self.starved.is_empty()
+            && self.unwatched.is_empty()
+            && self.rota.is_empty()
+            && self.deferred.is_empty();
         let sleep = is_idle && self.alarm.timeout(wait)?.is_none();
         self.received_bytes = 0;
         self.ring.enter(sleep)?;
@@ -202,6 +211,11 @@ impl Driver for Uring {
 
     fn set_reading(&mut self, slot: u32, reading: bool) {
         self.switch_reading(slot, reading);
+    }
+
+    fn watch_hang_up(&mut self, slot: u32) -> io::Result<()> {
+        self.watch_stream(slot);
+        Ok(())
     }
 
     fn set_splicing(&mut self, slot: u32, splicing: bool) {

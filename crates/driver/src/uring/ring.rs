@@ -12,6 +12,8 @@ pub(super) enum Op {
     Send,
     /// Waits for a connect, or for room to send.
     Writable,
+    /// Waits for the peer's FIN or for an error.
+    HangUp,
     Accept,
     Poll,
     Bell,
@@ -20,10 +22,11 @@ pub(super) enum Op {
 }
 
 impl Op {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Receive,
         Self::Send,
         Self::Writable,
+        Self::HangUp,
         Self::Accept,
         Self::Poll,
         Self::Bell,
@@ -32,7 +35,7 @@ impl Op {
     ];
 
     fn tag(self, key: u64) -> u64 {
-        key << 3 | self as u64
+        key << 4 | self as u64
     }
 }
 
@@ -102,6 +105,11 @@ impl Ring {
         unsafe { self.push(Op::Cancel, 0, cancel.build()) }
     }
 
+    /// The size of the submission queue, which is a quarter of the completion queue's.
+    pub(super) fn entries(&self) -> u32 {
+        self.ring.params().sq_entries()
+    }
+
     pub(super) fn outstanding(&self) -> usize {
         self.outstanding
     }
@@ -153,9 +161,9 @@ impl Ring {
     pub(super) fn pop(&mut self) -> Option<Completion> {
         let entry = self.ring.completion().next()?;
         let tag = entry.user_data();
-        let op = Op::ALL[(tag & 7) as usize];
+        let op = Op::ALL[(tag & 15) as usize];
         let completion =
-            Completion { op, key: tag >> 3, result: entry.result(), flags: entry.flags() };
+            Completion { op, key: tag >> 4, result: entry.result(), flags: entry.flags() };
         self.outstanding -= usize::from(completion.is_last());
         Some(completion)
     }

@@ -36,6 +36,10 @@ bitflags::bitflags! {
         const RECEIVE_CANCELLED = 1 << 9;
         /// A direct read has found the end of the input, which is reported behind the send on the ring.
         const OWES_END = 1 << 10;
+        /// A watch for its hang-up has been asked for.
+        const WATCHED = 1 << 11;
+        /// The kernel holds that watch's request.
+        const HANG_UP = 1 << 12;
         /// The kernel has refused to send for it without a copy.
         const COPIES = 1 << 15;
         const SPLICING = 1 << 14;
@@ -207,6 +211,9 @@ impl Uring {
         if state.contains(State::WRITABLE) {
             self.ring.cancel(Op::Writable, slot.into());
         }
+        if state.contains(State::HANG_UP) {
+            self.ring.cancel(Op::HangUp, slot.into());
+        }
         self.finish_release(slot);
     }
 
@@ -214,7 +221,9 @@ impl Uring {
     pub(super) fn finish_release(&mut self, slot: u32) {
         let stream = &mut self.streams[slot as usize];
         if stream.state.contains(State::RELEASING)
-            && !stream.state.intersects(State::RECEIVE | State::SEND | State::WRITABLE)
+            && !stream
+                .state
+                .intersects(State::RECEIVE | State::SEND | State::WRITABLE | State::HANG_UP)
             && let Slot { socket: Some(socket), state, .. } = mem::take(stream)
         {
             self.splicer.forget(slot);

@@ -53,6 +53,7 @@ pub struct Slot {
     pub ended: Option<io::Result<()>>,
     /// A send had failed by the time that the input ended.
     pub has_failed_before_end: bool,
+    pub hung_up: Option<io::Result<()>>,
     pub connected: Option<io::Result<()>>,
     /// What was left of the batch when it came back for good.
     pub unsent: Option<io::Result<usize>>,
@@ -110,6 +111,9 @@ impl Rig {
                     slot.has_failed_before_end = matches!(slot.unsent, Some(Err(_)));
                     slot.ended = Some(result);
                 }
+                // The news of a FIN may be repeated behind that of a reset.
+                Event::HungUp(slot, _) if matches!(self.slot(slot).hung_up, Some(Err(_))) => {}
+                Event::HungUp(slot, result) => self.slot(slot).hung_up = Some(result),
                 Event::Sent(slot, sent) => match sent.result {
                     Ok(_) => self.send(slot, sent.batch),
                     Err(error) => self.slot(slot).unsent = Some(Err(error)),

@@ -148,6 +148,9 @@ impl Flow {
                 {
                     return cut_short(cx, envelope, error.into());
                 }
+                if let Source::Pipe(pipe) = &source {
+                    pipe.attach(cx.handle());
+                }
                 self.hold(cx);
                 self.download = Some(Box::new(Download { source, envelope, is_waiting: false }));
                 return self.pump(cx);
@@ -165,7 +168,15 @@ impl Flow {
         terms: Terms,
     ) {
         let (deliver, ticket) = (self.defer(cx, placeholder, terms), cx.ticket());
-        promise.then(|outcome| ticket.complete(|http, cx| deliver(http, cx, outcome)));
+        let timer = promise.expiry().map(|(timeout, expire)| cx.on_timeout(timeout, |_| expire()));
+        promise.then(cx.handle(), move |outcome| {
+            ticket.complete(move |http, cx| {
+                if let Some(timer) = timer {
+                    cx.cancel(timer);
+                }
+                deliver(http, cx, outcome)
+            })
+        });
     }
 
     /// Holds input, and returns the callback that sends the response when it comes.

@@ -1,9 +1,10 @@
 //! A response that is given after its handler has returned.
 
 use std::mem;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use spheromak_core::Result;
+use spheromak_core::{ConnHandle, Presence, Result};
 
 use super::Response;
 
@@ -15,18 +16,27 @@ enum Meeting {
     #[default]
     Empty,
     Answered(Box<Outcome>),
-    Awaited(Box<dyn FnOnce(Outcome) + Send>),
+    Awaited(ConnHandle, Box<dyn FnOnce(Outcome) + Send>),
+    /// The client has had 504 instead.
+    Expired,
+}
+
+fn lock(meeting: &Mutex<Meeting>) -> MutexGuard<'_, Meeting> {
+    meeting.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The right to answer one request, from [`Response::later`]. If it is dropped, the client gets 500.
 pub struct Responder(Option<Arc<Mutex<Meeting>>>);
 
 /// The connection's side of a [`Responder`].
-pub struct Promise(Arc<Mutex<Meeting>>);
+pub struct Promise {
+    meeting: Arc<Mutex<Meeting>>,
+    timeout: Option<Duration>,
+}
 
-pub fn pair() -> (Responder, Promise) {
+pub fn pair(timeout: Option<Duration>) -> (Responder, Promise) {
     let meeting = Arc::default();
-    (Responder(Some(Arc::clone(&meeting))), Promise(meeting))
+    (Responder(Some(Arc::clone(&meeting))), Promise { meeting, timeout })
 }
 
 impl Responder {
@@ -35,11 +45,22 @@ impl Responder {
         self.settle(|| Ok(response));
     }
 
+    /// Whether the client still waits. It counts as gone also after the timeout of
+    /// [`Response::later_within`], and if the route has returned some other response.
+    pub fn peer(&self) -> Presence {
+        let Some(meeting) = &self.0 else { return Presence::Gone };
+        match &*lock(meeting) {
+            Meeting::Awaited(connection, _) => connection.peer(),
+            Meeting::Empty if Arc::strong_count(meeting) > 1 => Presence::Present,
+            _ => Presence::Gone,
+        }
+    }
+
     fn settle(&mut self, outcome: impl FnOnce() -> Outcome) {
         let Some(meeting) = self.0.take() else { return };
-        let mut meeting = meeting.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut meeting = lock(&meeting);
         match mem::take(&mut *meeting) {
-            Meeting::Awaited(deliver) => deliver(outcome()),
+            Meeting::Awaited(_, deliver) => deliver(outcome()),
             _ => *meeting = Meeting::Answered(Box::new(outcome())),
         }
     }
@@ -53,11 +74,22 @@ impl Drop for Responder {
 
 impl Promise {
     /// Calls `deliver` once, on whichever thread has the outcome.
-    pub fn then(self, deliver: impl FnOnce(Outcome) + Send + 'static) {
-        let mut meeting = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    pub fn then(self, connection: ConnHandle, deliver: impl FnOnce(Outcome) + Send + 'static) {
+        let mut meeting = lock(&self.meeting);
         match mem::take(&mut *meeting) {
             Meeting::Answered(outcome) => deliver(*outcome),
-            _ => *meeting = Meeting::Awaited(Box::new(deliver)),
+            _ => *meeting = Meeting::Awaited(connection, Box::new(deliver)),
         }
+    }
+
+    /// If the promise has a timeout: that, and a closure which answers with 504 unless it is too late.
+    pub fn expiry(&self) -> Option<(Duration, impl FnOnce() + Send + use<>)> {
+        let (timeout, meeting) = (self.timeout?, self.meeting.clone());
+        Some((timeout, move || {
+            let before = mem::replace(&mut *lock(&meeting), Meeting::Expired);
+            if let Meeting::Awaited(_, deliver) = before {
+                deliver(Ok(Response::plain(504)));
+            }
+        }))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, mem};
 
-use spheromak_core::{Charge, OverBudget, SendError, Vacancy, Waitlist};
+use spheromak_core::{Charge, ConnHandle, OverBudget, Presence, SendError, Vacancy, Waitlist};
 
 use crate::charged::ChargedBytes;
 
@@ -20,6 +20,8 @@ struct State {
     finished: bool,
     sender_gone: bool,
     receiver_gone: bool,
+    /// Set once the response has begun.
+    connection: Option<ConnHandle>,
     wake: Option<Box<dyn FnOnce() + Send>>,
     senders: Waitlist,
 }
@@ -74,6 +76,15 @@ impl BodySender {
         if state.bytes.len() < CAPACITY { Vacancy::ready() } else { state.senders.join() }
     }
 
+    /// Whether the client is still there, which a sender with nothing to say could not tell otherwise.
+    pub fn peer(&self) -> Presence {
+        let state = self.0.lock();
+        if state.receiver_gone {
+            return Presence::Gone;
+        }
+        state.connection.as_ref().map_or(Presence::Present, ConnHandle::peer)
+    }
+
     /// Ends the body.
     pub fn finish(self) {
         self.0.lock().finished = true;
@@ -116,6 +127,11 @@ impl BodyReceiver {
         let mut state = self.0.lock();
         state.bytes = ChargedBytes::adopt(state.bytes.take(), charge)?;
         Ok(())
+    }
+
+    /// Lets the sender ask after the client of `connection`.
+    pub fn attach(&self, connection: ConnHandle) {
+        self.0.lock().connection = Some(connection);
     }
 
     pub fn receive<W: FnOnce() + Send + 'static>(&self, waker: impl FnOnce() -> W) -> Received {

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, mem};
 
 use bytes::Bytes;
@@ -112,7 +113,14 @@ impl<'a> Response<'a> {
     /// Like [`offload`](Self::offload), but the response comes through the [`Responder`], from any
     /// thread, async task or other connection.
     pub fn later() -> (Self, Responder) {
-        let (responder, promise) = later::pair();
+        let (responder, promise) = later::pair(None);
+        (Self::ok().with(Content::Promised(promise)), responder)
+    }
+
+    /// Like [`later`](Self::later), but if no response has come within `timeout`, the client gets
+    /// `504 Gateway Timeout`.
+    pub fn later_within(timeout: Duration) -> (Self, Responder) {
+        let (responder, promise) = later::pair(Some(timeout));
         (Self::ok().with(Content::Promised(promise)), responder)
     }
 

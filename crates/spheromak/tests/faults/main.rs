@@ -15,6 +15,7 @@ mod budget;
 mod closing;
 mod connecting;
 mod crowds;
+mod departures;
 mod descriptors;
 #[cfg(target_os = "linux")]
 mod fallback;

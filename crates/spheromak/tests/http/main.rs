@@ -10,6 +10,7 @@ mod asking;
 mod bodies;
 mod budget;
 mod client;
+mod departures;
 mod exchanges;
 mod files;
 mod late;

@@ -329,6 +329,9 @@ impl<D: Dialect> Handler for Actor<D> {
         // These replace an earlier cause only if that was an orderly one.
         let was_at_risk = account.causes.contains("overflow") || account.causes.contains("stalled");
         account.is_disrupted |= was_at_risk && !reason.is_orderly();
+        if account.is_outwaited && account.is_closing {
+            account.causes.insert("unanswered");
+        }
         let has_cause = account.causes.contains(reason.label());
         check!(ledger, has_cause, "{who} closed for no cause: {reason:?}");
         let is_owed = ledger.duties.values().any(|duty| *duty == ("when_sent", Some(who)));

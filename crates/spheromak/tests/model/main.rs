@@ -1,7 +1,7 @@
 //! The simulator, and random programs checked on it against the library's promises.
 //!
-//! There are three kinds of program. The main one is made in `program` and played in `run`. `links`
-//! and `reconnecting` each hold another, and share only the filters and the far ends with it.
+//! There are several kinds of program. The main one is made in `program` and played in `run`. `links`,
+//! `reconnecting` and `departures` each hold another, and share at most the filters and the far ends with it.
 //!
 //! `SPHEROMAK_SEED=0..100000` asks for other seeds, and `SPHEROMAK_TRACE=1` prints what happens.
 
@@ -12,6 +12,7 @@ mod actor;
 mod cases;
 mod client;
 mod crowds;
+mod departures;
 mod dialect;
 mod far_end;
 mod filters;
@@ -47,4 +48,9 @@ fn random_outages_never_lose_a_reconnecting_client() {
 #[test]
 fn random_crowds_stay_within_the_budget_and_starve_nobody() {
     spheromak::testing::simulate_seeds(0..200, crowds::check_a_program);
+}
+
+#[test]
+fn random_departures_are_noticed_in_bounded_time() {
+    spheromak::testing::simulate_seeds(0..300, departures::check_a_program);
 }

@@ -245,10 +245,23 @@ impl Run<'_> {
         }
     }
 
-    /// Nobody reads for long, so whoever is full or closing must be closed, unless it is owed a reply.
+    /// A connection that is closing, or whose client has finished, may be reset for a ticket that is
+    /// not answered. It may also begin to close during the wait.
+    fn expect_waits_to_end(&mut self) {
+        let ledger = &mut *self.ledger.lock();
+        for (client, account) in self.clients.iter().zip(&mut ledger.accounts) {
+            account.is_outwaited = true;
+            if client.goodbye.is_some() {
+                account.causes.insert("unanswered");
+            }
+        }
+    }
+
+    /// Nobody reads for long, so whoever is full or closing must be closed.
     fn outwait_timeouts(&mut self) {
         self.sim.hold_jobs(false);
         self.for_all(|account| _ = account.causes.insert("stalled"));
+        self.expect_waits_to_end();
         if self.is_ending {
             self.for_all(|account| account.disrupt("shutdown"));
         }
@@ -268,7 +281,9 @@ impl Run<'_> {
         for (who, account) in ledger.accounts.iter().enumerate() {
             let is_due =
                 (account.awaits_drain && account.is_live()) || account.causes.contains("closed");
-            let is_kept = is_due && account.closed.is_none() && ledger.tickets.is_empty();
+            let is_kept = is_due
+                && account.closed.is_none()
+                && (account.is_closing || ledger.tickets.is_empty());
             check!(ledger, !is_kept, "{who} outlives its deadlines");
         }
     }

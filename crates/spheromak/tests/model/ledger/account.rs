@@ -57,6 +57,8 @@ pub struct Account {
     /// When the newest line that its client has read was made.
     pub(super) newest_read: Option<Instant>,
 
+    /// It has lived through a time that is longer than every timeout.
+    pub is_outwaited: bool,
     pub is_paused: bool,
     /// Its own writes took it over the high-water mark.
     pub is_over_mark: bool,
