@@ -53,6 +53,15 @@ impl<T> BySlot<T> {
         self.pages.get_mut(page)?.as_mut()?[position].take()
     }
 
+    /// Each value, with its slot.
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (u32, &mut T)> {
+        self.pages.iter_mut().enumerate().flat_map(|(page, values)| {
+            let values = values.iter_mut().flat_map(|values| values.iter_mut());
+            let slots = (page * PAGE_SLOTS) as u32..;
+            slots.zip(values).filter_map(|(slot, value)| Some((slot, value.as_mut()?)))
+        })
+    }
+
     /// Frees the pages that are empty.
     pub(crate) fn shrink(&mut self) {
         for page in &mut self.pages {

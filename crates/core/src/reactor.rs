@@ -29,7 +29,7 @@ use crate::service::Visit;
 use crate::shared::Shared;
 use crate::table::Table;
 use crate::tidying::Tidying;
-use crate::timers::{Chore, Due, Routine};
+use crate::timers::{Absence, Chore, Due, Routine, next_waking};
 use crate::toolbox::Toolbox;
 use crate::topics::{Observation, Topics};
 use crate::watch::Watches;
@@ -61,6 +61,9 @@ pub struct Reactor {
 /// What one turn leaves for the next.
 struct Turn {
     started: Instant,
+    /// The same time on the loop's own clock, and on the clock that leaves its absences out.
+    started_at: u64,
+    started_running: Instant,
     ended_at: u64,
     /// When a turn last did something.
     active_at: u64,
@@ -81,6 +84,7 @@ impl Reactor {
             driver.use_zero_copy(least_bytes.max(1));
         }
         let (started, tasks) = (driver.now(), Tasks::default());
+        let started_at = nanos(started.saturating_duration_since(group.origin()));
         Self {
             dialer: Dialer::new(driver.seed()),
             table: Table::new(driver, group.clone(), loop_index),
@@ -93,7 +97,15 @@ impl Reactor {
             last_calls: LastCalls::default(),
             tidying: Tidying::default(),
             relief: Relief::default(),
-            turn: Turn { started, ended_at: 0, active_at: 0, tasks, expects_tasks: false },
+            turn: Turn {
+                started,
+                started_at,
+                started_running: started,
+                ended_at: 0,
+                active_at: 0,
+                tasks,
+                expects_tasks: false,
+            },
             shared,
         }
     }
@@ -201,6 +213,14 @@ impl Reactor {
         self.turn.started
     }
 
+    /// Like [`turn_started`](Self::turn_started), on a clock that stands still while the process is
+    /// frozen or this loop is blocked. The difference of two readings on one loop is the time in which
+    /// a peer could have been heard, so this is the clock to judge a peer by.
+    #[inline]
+    pub fn running_clock(&self) -> Instant {
+        self.turn.started_running
+    }
+
     /// Takes turns until the loop has been stopped or has drained. `state` is the loop's state.
     pub(crate) fn run(&mut self, state: &mut dyn Any) -> io::Result<()> {
         while let Some(wait) = self.next_wait() {
@@ -224,7 +244,9 @@ impl Reactor {
         if is_due || is_polling || self.has_work_left() || !self.port().doze() {
             return Some(Wait::Now);
         }
-        let until = deadline.and_then(|deadline| self.toolbox().instant_at(deadline));
+        // Without connections, there is no peer that a freeze could count against.
+        let waking = |at| if self.table.is_empty() { at } else { next_waking(ended_at, at) };
+        let until = deadline.and_then(|deadline| self.toolbox().instant_at(waking(deadline)));
         Some(until.map_or(Wait::Forever, Wait::Until))
     }
 
@@ -247,6 +269,11 @@ impl Reactor {
         let is_rung = self.port().answer();
         self.turn.started = self.toolbox().driver.now();
         let started_at = self.toolbox().clock_at(self.turn.started);
+        if !Absence::is_ruled_out(self.turn.started_at, started_at) {
+            self.excuse_absence(wait, started_at);
+        }
+        self.turn.started_at = started_at;
+        self.turn.started_running = self.turn.started - self.toolbox().absent_time();
         self.toolbox().counters().begin_turn(started_at);
         self.shared.watchdog().rouse();
         self.topics.begin_turn(&self.table);
@@ -276,6 +303,19 @@ impl Reactor {
         }
         self.toolbox().counters().end_turn(started_at, self.turn.ended_at);
         Ok(())
+    }
+
+    /// If the loop has not been running since its last turn began, this puts off every wait for a peer.
+    fn excuse_absence(&mut self, wait: Wait, now: u64) {
+        let wake_at = match wait {
+            Wait::Now => 0,
+            Wait::Until(time) => self.toolbox().clock_at(time),
+            Wait::Forever => u64::MAX,
+        };
+        if let Some(absence) = Absence::find(self.turn.started_at, self.turn.ended_at, wake_at, now)
+        {
+            self.table.excuse(absence);
+        }
     }
 
     /// Returns whether the driver had an event.

@@ -14,7 +14,7 @@ use crate::directory::ConnId;
 use crate::error::CloseReason;
 use crate::group::Group;
 use crate::phase::Phase;
-use crate::timers::{Due, Routine};
+use crate::timers::{Absence, Due, Routine};
 use crate::toolbox::Toolbox;
 use crate::turn_shares::TurnShares;
 
@@ -299,6 +299,19 @@ impl Table {
 
     pub(crate) fn sweep_stalled(&mut self) {
         self.for_each(|connection| connection.sweep_stalled());
+    }
+
+    /// Sees to it that a time in which the loop was not running counts against no peer.
+    pub(crate) fn excuse(&mut self, absence: Absence) {
+        let limits = *self.toolbox.limits();
+        self.toolbox.count_absence(absence);
+        self.toolbox.timers.excuse(absence, |routine| match routine {
+            Routine::SweepIdle => limits.idle_timeout.map(sweep_period),
+            Routine::SweepStalled => Some(sweep_period(limits.stall_timeout)),
+            Routine::SweepLagging => Some(sweep_period(limits.lag_timeout)),
+            _ => None,
+        });
+        self.for_each(|connection| connection.excuse_message(absence));
     }
 
     pub(crate) fn announce_shutdown(&mut self) {

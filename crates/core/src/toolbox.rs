@@ -13,7 +13,7 @@ use crate::directory::{ConnId, Directory};
 use crate::panics::{self, Panic};
 use crate::phase::Phase;
 use crate::settings::Limits;
-use crate::timers::{Chore, Key, Routine, Timers};
+use crate::timers::{Absence, Chore, Key, Routine, Timers};
 
 /// A loop logs at most this many lines in each window, since peers can cause them.
 const LOG_LINES: u32 = 10;
@@ -32,6 +32,8 @@ pub(crate) struct Toolbox {
     phase: Phase,
     /// The time at which the clock read zero.
     origin: Instant,
+    /// The sum of the loop's absences.
+    absent_ns: u64,
     last_source_id: u64,
     last_serial: u32,
     /// The type of the handler that ran last.
@@ -62,6 +64,7 @@ impl Toolbox {
             loop_index,
             phase: Phase::Running,
             origin,
+            absent_ns: 0,
             last_source_id: 0,
             last_serial: first_serial,
             last_handler: "",
@@ -114,6 +117,21 @@ impl Toolbox {
     #[inline]
     pub(crate) fn clock_at(&self, time: Instant) -> u64 {
         nanos(time.saturating_duration_since(self.origin))
+    }
+
+    /// Like [`clock`](Self::clock), without the time in which this loop was not running. It steps back
+    /// when such a time is found, and means nothing on another loop.
+    pub(crate) fn running_clock(&self) -> u64 {
+        self.clock().saturating_sub(self.absent_ns)
+    }
+
+    #[inline]
+    pub(crate) fn absent_time(&self) -> Duration {
+        Duration::from_nanos(self.absent_ns)
+    }
+
+    pub(crate) fn count_absence(&mut self, absence: Absence) {
+        self.absent_ns += absence.length_ns();
     }
 
     /// The reverse of [`clock_at`](Self::clock_at). `None` if that is too far ahead for an `Instant`.

@@ -194,6 +194,7 @@ impl Connection<'_> {
 
     /// Calls back each time nothing has arrived for `period`, say to ping the peer or to give up on
     /// it. It is not called while input is paused, and a pause puts its first call off by as long.
+    /// So does a time in which the process was frozen or the loop was blocked.
     pub fn on_read_idle(
         &mut self,
         period: Duration,
@@ -213,7 +214,7 @@ impl Connection<'_> {
 
     /// Has the codec's [`on_silence`](crate::codec::Codec::on_silence) called each time that nothing
     /// has arrived for `period`, which is rounded up to whole milliseconds. Time in which the input is
-    /// paused is not silence.
+    /// paused, or the loop is not running, is not silence.
     ///
     /// It is meant for a protocol's heartbeat, and takes under half the memory of
     /// [`on_read_idle`](Self::on_read_idle). A connection has one such watch: a later call replaces it,

@@ -160,6 +160,8 @@ pub trait Codec: Default + Send + 'static {
     /// The peer has sent nothing for `periods` of the length given to
     /// [`Connection::watch_silence`]: 1 at the first call, 2 at the next, and so on until input comes.
     /// A protocol with a heartbeat pings at the first, and gives up at the second.
+    ///
+    /// The count stays at 1 for as long as the peer keeps taking output that was ahead of the ping.
     fn on_silence(&mut self, connection: &mut Connection<'_>, periods: u32) {
         let _ = (connection, periods);
     }

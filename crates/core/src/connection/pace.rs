@@ -11,6 +11,7 @@ use super::{ConnectionMut, ConnectionState};
 use crate::callback::{Fed, Unfinished};
 use crate::clock::nanos;
 use crate::error::CloseReason;
+use crate::timers::Absence;
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
@@ -118,6 +119,13 @@ impl ConnectionMut<'_> {
         };
         pace.settle(now, is_held);
         Duration::from_nanos(pace.credit)
+    }
+
+    /// Takes a time in which the loop was not running off the message's clock.
+    pub(crate) fn excuse_message(&mut self, absence: Absence) {
+        if let Some(pace) = self.state.extras.as_mut().and_then(|extras| extras.pace.as_mut()) {
+            pace.running_since = pace.running_since.map(|since| absence.shift_start(since));
+        }
     }
 
     pub(crate) fn stop_awaiting_message(&mut self) {

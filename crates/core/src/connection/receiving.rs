@@ -84,6 +84,7 @@ impl ConnectionMut<'_> {
         self.state.activity.note_input();
         if self.toolbox.timers.stamps_reads(self.slot) {
             self.toolbox.timers.stamp_read(self.slot, self.toolbox.clock());
+            self.forget_silence();
         }
     }
 

@@ -20,6 +20,8 @@ pub(super) struct Waits {
     /// What the kernel has taken since this was made.
     sent_bytes: i64,
     vigil: Option<Vigil>,
+    /// What the peer had taken when it was last found silent, if output was on its way to it then.
+    taken_at_silence: Option<i64>,
     /// The timers of the places that have a deadline, by their serials.
     place_timers: BTreeMap<u32, Key>,
 }
@@ -36,8 +38,8 @@ struct Vigil {
 
 impl Waits {
     pub(super) fn is_empty(&self) -> bool {
-        let Self { sent_bytes: _, vigil, place_timers } = self;
-        vigil.is_none() && place_timers.is_empty()
+        let Self { sent_bytes: _, vigil, taken_at_silence, place_timers } = self;
+        vigil.is_none() && taken_at_silence.is_none() && place_timers.is_empty()
     }
 }
 
@@ -75,6 +77,36 @@ impl ConnectionMut<'_> {
     pub(super) fn note_progress(&mut self) {
         if let Some(vigil) = self.state.vigil() {
             vigil.has_progressed = true;
+        }
+    }
+}
+
+/// Silence.
+impl ConnectionMut<'_> {
+    /// The peer has been silent for `periods`. Returns how many of them count against it.
+    ///
+    /// A ping cannot be answered before the output ahead of it has been read. So if there was such
+    /// output at the last report and the peer has taken some since, the count starts again.
+    pub(crate) fn judge_silence(&mut self, periods: u32) -> u32 {
+        let before = self.state.existing_waits().and_then(|waits| waits.taken_at_silence.take());
+        let has_taken_output = before.is_some_and(|before| self.taken_bytes() > before);
+        if self.undelivered_bytes() > 0 {
+            self.waits().taken_at_silence = Some(self.taken_bytes());
+        }
+        self.reclaim_extras();
+        if !has_taken_output {
+            return periods;
+        }
+        self.toolbox.timers.restart_silence_count(self.slot);
+        1
+    }
+
+    /// Input has come, so what was noted of the silence is not needed.
+    #[inline]
+    pub(super) fn forget_silence(&mut self) {
+        if self.state.existing_waits().is_some_and(|waits| waits.taken_at_silence.take().is_some())
+        {
+            self.schedule_service();
         }
     }
 }

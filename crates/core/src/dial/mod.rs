@@ -17,6 +17,7 @@ pub use target::Target;
 
 use crate::by_slot::BySlot;
 use crate::callback::{DialCallback, Session};
+use crate::clock::nanos;
 use crate::directory::ConnId;
 use crate::endpoint::Endpoint;
 use crate::error::CloseReason;
@@ -32,6 +33,7 @@ struct Dial {
     untried: VecDeque<Address>,
     options: Guarded<SocketOptions>,
     /// The addresses share the time until then.
+    /// On the running clock.
     deadline: u64,
     last_error: Option<io::Error>,
     starving: Option<Starving>,
@@ -84,7 +86,8 @@ impl Dialer {
         }
         let Target { endpoint, timeout, options, filters, preamble } = target;
         let slot = table.add_dialled(session);
-        let (id, deadline) = (table.get(slot).id(), table.toolbox().deadline_in(timeout));
+        let id = table.get(slot).id();
+        let deadline = table.toolbox().running_clock().saturating_add(nanos(timeout));
         let options = Guarded::new(options);
         let name = endpoint.needs_lookup().then(|| endpoint.clone());
         let dial = Dial {
@@ -157,7 +160,7 @@ impl Dialer {
             return;
         };
         while !table.get(slot).life().has_socket() && !table.get(slot).life().is_dead() {
-            let left_ns = dial.deadline.saturating_sub(table.toolbox().clock());
+            let left_ns = dial.deadline.saturating_sub(table.toolbox().running_clock());
             let mut connection = table.get_mut(slot);
             match dial.untried.pop_front() {
                 Some(address) if left_ns > 0 => {

@@ -22,7 +22,7 @@ pub(super) struct Vigil {
     next_look: Option<Key>,
     /// What the link had yet to deliver at the last look.
     undelivered_bytes: usize,
-    /// When bytes were last seen to move.
+    /// When bytes were last seen to move, on the running clock.
     moved_at: u64,
 }
 
@@ -56,7 +56,7 @@ impl Links {
 
     pub(super) fn begin_vigil(&mut self, table: &mut Table, slot: u32) {
         self.end_vigil(table, slot);
-        let moved_at = table.toolbox().clock();
+        let moved_at = table.toolbox().running_clock();
         let vigil = Vigil { next_look: None, undelivered_bytes: 0, moved_at };
         self.end(slot).vigil = Some(Box::new(vigil));
         self.look(table, slot);
@@ -71,7 +71,7 @@ impl Links {
     /// Sees whether bytes have moved since the last look. It ends the link if it has waited enough,
     /// and plans the next look otherwise.
     pub(crate) fn look(&mut self, table: &mut Table, slot: u32) {
-        let (now, limits) = (table.toolbox().clock(), *table.toolbox().limits());
+        let (now, limits) = (table.toolbox().running_clock(), *table.toolbox().limits());
         let end = self.end(slot);
         let Some(vigil) = &mut end.vigil else {
             return;
@@ -82,7 +82,7 @@ impl Links {
         if mem::take(&mut end.has_traffic) || before != undelivered_bytes {
             vigil.moved_at = now;
         }
-        let quiet_ns = now - vigil.moved_at;
+        let quiet_ns = now.saturating_sub(vigil.moved_at);
         let pause = if end.is_cut {
             if undelivered_bytes == 0 || quiet_ns >= nanos(limits.stall_timeout) {
                 return table.get_mut(slot).kill(CloseReason::Aborted);

@@ -86,6 +86,7 @@ impl<'a> Visit<'a> {
 
     pub(crate) fn report_silence(&mut self, periods: u32) {
         if self.connection().life().takes_callbacks() {
+            let periods = self.connection_mut().judge_silence(periods);
             self.notify(Notice::Silence(periods));
             // No input has caused a ping, so it must not pause the input of a peer that is behind.
             // There was no such hold before, since a paused connection is never silent.

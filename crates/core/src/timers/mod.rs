@@ -2,6 +2,7 @@
 //!
 //! This part reads no clock and calls nobody. It is told the time, and hands back what is due.
 
+mod absences;
 mod chore;
 mod of_connections;
 mod silences;
@@ -12,6 +13,7 @@ mod timer_queue;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub(crate) use absences::{Absence, next_waking};
 pub(crate) use chore::{Chore, Routine};
 pub(crate) use of_connections::DetachedTimers;
 pub(crate) use timer_queue::Key;
@@ -52,6 +54,10 @@ pub(crate) enum Rhythm {
 }
 
 impl Rhythm {
+    fn waits_for_peer(self) -> bool {
+        matches!(self, Self::Timeout | Self::Look | Self::ReadIdle)
+    }
+
     fn repeats(self) -> bool {
         matches!(self, Self::Every | Self::ReadIdle | Self::WriteIdle)
     }
@@ -194,6 +200,31 @@ impl Timers {
             }
             Some((_, Timer::Every { .. })) | None => unreachable!("a due timer is in the queue"),
         }
+    }
+
+    /// Puts off all that waits for a peer. The user's plain timers keep to the clock.
+    ///
+    /// `sweep_period` gives the period of a routine that counts toward a timeout.
+    pub(crate) fn excuse(
+        &mut self,
+        absence: Absence,
+        sweep_period: impl Fn(Routine) -> Option<Duration>,
+    ) {
+        self.queue.postpone_each(|timer, due| match timer {
+            Timer::Connection(timer) if timer.rhythm.waits_for_peer() => {
+                absence.shift_due(due, timer.period_ns)
+            }
+            Timer::Chore(Chore::Routine(routine)) => {
+                let shift = |period| absence.shift_due(due, nanos(period));
+                let due = sweep_period(*routine).map_or(due, shift);
+                self.planned.insert(*routine, due);
+                due
+            }
+            _ => due,
+        });
+        self.reads.excuse(absence);
+        self.pauses.excuse(absence);
+        self.silences.excuse(absence);
     }
 
     pub(crate) fn shrink(&mut self) {

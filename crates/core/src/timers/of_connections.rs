@@ -226,6 +226,11 @@ impl Timers {
         self.silences.insert(slot, SilenceWatch::new(now, period));
     }
 
+    /// The peer has shown in another way than by input that it lives.
+    pub(crate) fn restart_silence_count(&mut self, slot: u32) {
+        self.silences.restart_count(slot);
+    }
+
     pub(crate) fn unwatch_silence(&mut self, slot: u32) {
         self.silences.remove(slot);
     }

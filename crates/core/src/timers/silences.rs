@@ -8,6 +8,7 @@ use std::collections::BinaryHeap;
 use std::num::NonZero;
 use std::time::Duration;
 
+use super::Absence;
 use crate::by_slot::BySlot;
 
 const NANOS_PER_MILLI: u64 = 1_000_000;
@@ -33,7 +34,11 @@ impl SilenceWatch {
     }
 
     fn one_period_after(&self, time: u64) -> u64 {
-        time.saturating_add(u64::from(self.period_ms.get()) * NANOS_PER_MILLI)
+        time.saturating_add(self.period_ns())
+    }
+
+    fn period_ns(&self) -> u64 {
+        u64::from(self.period_ms.get()) * NANOS_PER_MILLI
     }
 }
 
@@ -78,6 +83,22 @@ impl Silences {
             // A watch that began during the pause has had only a part of it.
             let due = watch.due.saturating_add(pause_ns).min(watch.one_period_after(now));
             self.insert(slot, SilenceWatch { due, ..watch });
+        }
+    }
+
+    /// Puts every watch's next check off, and keeps the counts.
+    pub(super) fn excuse(&mut self, absence: Absence) {
+        self.checks.clear();
+        self.checks.extend(self.watches.iter_mut().map(|(slot, watch)| {
+            watch.due = absence.shift_due(watch.due, watch.period_ns());
+            Reverse(Check { due: watch.due, slot })
+        }));
+    }
+
+    /// Has the period that has just been reported count as the first.
+    pub(super) fn restart_count(&mut self, slot: u32) {
+        if let Some(watch) = self.watches.get_mut(slot) {
+            watch.silent_periods = 1;
         }
     }
 

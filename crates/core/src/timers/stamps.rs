@@ -2,6 +2,7 @@
 
 use std::num::NonZero;
 
+use super::Absence;
 use crate::by_slot::BySlot;
 
 /// A time for each stamped connection. The others cost no memory and no reading of the clock.
@@ -27,6 +28,12 @@ impl Stamps {
 
     pub(super) fn remove(&mut self, slot: u32) -> Option<u64> {
         self.0.remove(slot).map(NonZero::get)
+    }
+
+    pub(super) fn excuse(&mut self, absence: Absence) {
+        for (_, time) in self.0.iter_mut() {
+            *time = NonZero::new(absence.shift_start(time.get())).unwrap_or(*time);
+        }
     }
 
     pub(super) fn shrink(&mut self) {

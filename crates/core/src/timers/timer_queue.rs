@@ -157,6 +157,15 @@ impl<T> TimerQueue<T> {
         self.entry(key).is_some_and(|entry| entry.deadline == u64::MAX)
     }
 
+    /// Gives each timer the deadline that `later` makes of its present one, unless that is earlier.
+    pub(crate) fn postpone_each(&mut self, mut later: impl FnMut(&T, u64) -> u64) {
+        for (entry, value) in self.entries.iter_mut().zip(&self.values) {
+            if let Some(value) = value {
+                entry.deadline = later(value, entry.deadline).max(entry.deadline);
+            }
+        }
+    }
+
     /// Returns the timer's deadline and value.
     #[inline]
     pub(crate) fn remove(&mut self, key: Key) -> Option<(u64, T)> {

@@ -23,6 +23,7 @@ pub struct Http<S = ()> {
     service: Box<dyn Service<S>>,
     pub(super) flow: Flow,
     pub(super) limits: Limits,
+    /// On the running clock of its loop.
     last_active: Option<Instant>,
 }
 
@@ -71,7 +72,7 @@ impl<S: 'static> Http<S> {
     /// Ends one reason why input waits.
     pub(super) fn release(&mut self, cx: &mut Cx<S>, outcome: Result<()>) {
         self.flow.release(cx);
-        self.last_active = Some(cx.turn_started());
+        self.last_active = Some(cx.running_clock());
         match outcome {
             // The response is queued behind the job, and cannot be taken back.
             Err(error) if self.flow.upload.is_none() => self.flow.abort(cx, error),
@@ -84,7 +85,7 @@ impl<S: 'static> Http<S> {
     }
 
     pub(super) fn pump(&mut self, cx: &mut Cx<S>) {
-        self.last_active = Some(cx.turn_started());
+        self.last_active = Some(cx.running_clock());
         self.flow.pump(cx);
     }
 
@@ -92,7 +93,7 @@ impl<S: 'static> Http<S> {
     fn watch_idleness(&mut self, cx: &mut Cx<S>) {
         let is_busy = self.flow.is_held() || self.flow.upload.is_some() || cx.queued_bytes() > 0;
         let idle = match self.last_active {
-            Some(since) if !is_busy => cx.now().saturating_duration_since(since),
+            Some(since) if !is_busy => cx.running_clock().saturating_duration_since(since),
             _ => Duration::ZERO,
         };
         match self.limits.keep_alive_timeout.saturating_sub(idle) {
@@ -114,12 +115,12 @@ impl<S: 'static> Handler<S> for Http<S> {
 
     fn on_open(&mut self, cx: &mut Cx<S>) {
         self.watch_idleness(cx);
-        self.last_active = Some(cx.turn_started());
+        self.last_active = Some(cx.running_clock());
     }
 
     #[inline(always)]
     fn on_message(&mut self, cx: &mut Cx<S>, part: Part<'_>) -> Result<()> {
-        self.last_active = Some(cx.turn_started());
+        self.last_active = Some(cx.running_clock());
         if let Part::Whole(request) | Part::Head(request) = &part {
             self.flow.is_head = request.terms.is_head;
         }
@@ -141,6 +142,10 @@ impl<S: 'static> Handler<S> for Http<S> {
 
     fn on_drain(&mut self, cx: &mut Cx<S>) {
         self.pump(cx);
+    }
+
+    fn on_moved(&mut self, cx: &mut Cx<S>) {
+        self.last_active = Some(cx.running_clock());
     }
 
     fn on_eof(&mut self, cx: &mut Cx<S>) {

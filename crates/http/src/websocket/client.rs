@@ -205,8 +205,11 @@ impl<H: Handler<S, Codec = WebSocket>, S: 'static> Handler<S> for Handshake<H> {
             return heartbeat::give_up(cx, cause);
         }
         cx.write(format!("{}Sec-WebSocket-Key: {}\r\n\r\n", self.client.head, self.key));
-        self.deadline = Some(cx.after(self.client.timeout, |_, cx| {
-            heartbeat::give_up(cx, "the server did not answer the WebSocket handshake in time");
+        self.deadline = Some(cx.on_timeout(self.client.timeout, |connection| {
+            heartbeat::give_up(
+                connection,
+                "the server did not answer the WebSocket handshake in time",
+            );
         }));
     }
 

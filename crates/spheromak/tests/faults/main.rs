@@ -8,6 +8,7 @@ mod rig;
 #[path = "../support/seccomp.rs"]
 mod seccomp;
 
+mod absences;
 mod accepting;
 mod admission;
 mod backpressure;

@@ -232,26 +232,93 @@ fn a_silent_peer_is_pinged_and_then_dropped() {
     assert!(lab.next_close().contains("no answer to a ping"));
 }
 
+const PERIOD: Duration = Duration::from_secs(30);
+const SECOND: Duration = Duration::from_secs(1);
+
+/// A simulated server on the default heartbeat, a client that has upgraded, and the reasons of closes.
+fn simulated_pair(
+    sim: &spheromak::testing::Simulation,
+) -> (spheromak::testing::Simulated, spheromak::testing::Peer, mpsc::Receiver<String>) {
+    let (config, (report, closes)) = (Config::new(), mpsc::channel());
+    let router = Router::new()
+        .any("/ws", move |request, cx| Ok(config.upgrade(&request, cx, Obliging(report.clone()))));
+    let server = Server::new().listen("127.0.0.1:1", move || Http::new(router.clone()));
+    let server = sim.start(server).unwrap();
+    let mut peer = server.connect();
+    peer.send(request(""));
+    assert!(peer.received().starts_with(b"HTTP/1.1 101"));
+    (server, peer, closes)
+}
+
 #[test]
 fn after_the_server_was_frozen_a_quiet_peer_is_pinged_and_has_a_whole_period_to_answer() {
-    const PERIOD: Duration = Duration::from_secs(1);
-
     simulate(|sim| {
-        let (config, (report, closes)) = (Config::new().heartbeat(PERIOD), mpsc::channel());
-        let router = Router::new().any("/ws", move |request, cx| {
-            Ok(config.upgrade(&request, cx, Obliging(report.clone())))
-        });
-        let server = Server::new().listen("127.0.0.1:1", move || Http::new(router.clone()));
-        let server = sim.start(server).unwrap();
-        let mut peer = server.connect();
-        peer.send(request(""));
-        assert!(peer.received().starts_with(b"HTTP/1.1 101"));
-
-        sim.freeze_for(10 * PERIOD);
-        assert_eq!(peer.received(), bare(PING, ""));
+        let (server, mut peer, closes) = simulated_pair(sim);
+        sim.advance(28 * SECOND);
+        server.set_frozen(true);
+        sim.advance(34 * SECOND);
+        server.set_frozen(false);
+        peer.expect(bare(PING, ""));
         sim.advance(PERIOD * 99 / 100);
         peer.send([masked(PONG, ""), masked(TEXT, "still here")].concat());
         assert_eq!(peer.received(), bare(TEXT, "still here"));
         assert_eq!(closes.try_recv().ok(), None);
+    });
+}
+
+#[test]
+fn a_pong_that_came_while_the_server_was_frozen_counts_whenever_it_is_read() {
+    simulate(|sim| {
+        let (server, mut peer, closes) = simulated_pair(sim);
+        peer.expect(bare(PING, ""));
+        server.set_frozen(true);
+        peer.send(masked(PONG, ""));
+        sim.advance(10 * PERIOD);
+        server.set_frozen(false);
+        peer.expect(bare(PING, ""));
+        assert_eq!(closes.try_recv().ok(), None);
+    });
+}
+
+#[test]
+fn a_peer_that_steadily_reads_a_long_message_is_alive_and_one_that_stops_is_not() {
+    use std::io::Read;
+
+    // The kernel holds a little of the message, or nearly all.
+    for (buffer_bytes, stops) in [(64 << 10, false), (1 << 20, false), (1 << 20, true)] {
+        spheromak::testing::simulate_seeds(0..4, |sim| {
+            sim.set_buffer_bytes(buffer_bytes);
+            let (_server, mut peer, closes) = simulated_pair(sim);
+            let message = pattern(buffer_bytes + (3 << 19));
+            peer.send(masked(BINARY, &message));
+            let mut got = vec![0; 10 + message.len()];
+            // A peer's own buffer hides its reading, so that last part is read at once.
+            let (slowly, at_once) = got.split_at_mut(3 << 19);
+            for piece in slowly.chunks_mut(16 << 10).take(if stops { 40 } else { usize::MAX }) {
+                peer.read_exact(piece).unwrap();
+                sim.advance(SECOND);
+            }
+            assert_eq!(closes.try_recv().ok(), None);
+            if stops {
+                sim.advance(2 * PERIOD);
+                assert!(closes.try_recv().unwrap().contains("no answer to a ping"));
+            } else {
+                peer.read_exact(at_once).unwrap();
+                assert!(got[10..] == message);
+            }
+        });
+    }
+}
+
+#[test]
+fn messages_for_a_peer_that_has_vanished_do_not_keep_it_alive() {
+    simulate(|sim| {
+        let (server, peer, closes) = simulated_pair(sim);
+        peer.vanish();
+        for _ in 0..61 {
+            server.handle().publish("news", "tick").unwrap();
+            sim.advance(SECOND);
+        }
+        assert!(closes.try_recv().unwrap().contains("no answer to a ping"));
     });
 }
