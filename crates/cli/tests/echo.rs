@@ -9,20 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
-use spheromak::Backend;
-use support::{PATIENCE, Server};
-
-/// The back ends that work here. One that does not is reported, and fails in CI.
-fn backends() -> Vec<&'static str> {
-    let works = |backend: &Backend| {
-        let Err(error) = backend.open() else { return true };
-        assert!(std::env::var_os("CI").is_none(), "CI must test every back end: {error}");
-        // The test runner would hide `eprintln!`.
-        std::io::stderr().write_all(format!("SKIPPED {backend}: {error}\n").as_bytes()).unwrap();
-        false
-    };
-    Backend::native().into_iter().filter(works).map(|backend| backend.name()).collect()
-}
+use support::{PATIENCE, Server, backends};
 
 /// Sends `input` and EOF, and returns all that comes back.
 fn exchange(mut stream: TcpStream, input: &[u8]) -> Vec<u8> {

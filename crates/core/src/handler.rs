@@ -77,7 +77,11 @@ pub trait Handler<S = ()>: Sized + Send + 'static {
         cx.close();
     }
 
-    /// The server has begun to drain. By default this closes once the current request is answered.
+    /// The server drains. By default this [closes when idle](Connection::close_when_idle).
+    ///
+    /// It comes behind the frames that had reached the server when the drain began, unless the input
+    /// is paused. A client that has sent nothing yet first gets half a second for its first request.
+    /// An outbound connection is told only once the whole server has no client left.
     fn on_shutdown(&mut self, cx: &mut Context<Self, S>) {
         cx.close_when_idle();
     }

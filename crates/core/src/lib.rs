@@ -25,6 +25,7 @@ mod counters;
 mod debug;
 mod dial;
 mod directory;
+mod drain;
 mod endpoint;
 mod error;
 mod event_loop;

@@ -16,6 +16,7 @@ use crate::clock::nanos;
 use crate::connection::{ConnectionMut, Ending, Outcome, Released};
 use crate::dial::Dialer;
 use crate::directory::ConnId;
+use crate::drain::Drain;
 use crate::error::{CloseReason, SendError};
 use crate::group::Port;
 use crate::jobs::Jobs;
@@ -23,7 +24,7 @@ use crate::last_calls::LastCalls;
 use crate::links::Links;
 use crate::mail::{Content, Luggage, Mail, Mailroom, Parcel};
 use crate::panics;
-use crate::phase::Phase;
+use crate::phase::{Outbound, Phase};
 use crate::relief::Relief;
 use crate::service::Visit;
 use crate::shared::Shared;
@@ -54,6 +55,7 @@ pub struct Reactor {
     last_calls: LastCalls,
     tidying: Tidying,
     relief: Relief,
+    drain: Drain,
     shared: Arc<Shared>,
     turn: Turn,
 }
@@ -97,6 +99,7 @@ impl Reactor {
             last_calls: LastCalls::default(),
             tidying: Tidying::default(),
             relief: Relief::default(),
+            drain: Drain::new(group.clone()),
             turn: Turn {
                 started,
                 started_at,
@@ -289,7 +292,7 @@ impl Reactor {
         }
         self.run_tasks(state, TASKS_PER_TURN);
         if is_rung {
-            self.follow_phase();
+            self.follow_phase(state);
         }
         self.settle(state);
         // A close that the driver has confirmed at once need not wait for another turn.
@@ -341,6 +344,14 @@ impl Reactor {
             }
         }
         had_events
+    }
+
+    /// Leaves the driver with no input and no client, so that the sockets hold all that is unhandled.
+    fn dispatch_all_events(&mut self, state: &mut dyn Any) {
+        self.dispatch_events(state);
+        while self.toolbox_mut().driver.fetch_overflow() {
+            self.dispatch_events(state);
+        }
     }
 
     /// Returns whether any was due.
@@ -405,7 +416,11 @@ impl Reactor {
             Chore::Redial(pause) => self.dialer.resume(&mut self.table, pause),
             Chore::ResumeAccepting(id) => self.acceptors.resume(self.table.toolbox_mut(), id),
             Chore::ServeWatch(id) => self.serve_watch(state, id, Ready::empty()),
-            Chore::EndDrain => self.toolbox_mut().advance_phase(Phase::Stopping),
+            Chore::SweepDraining => self.sweep_draining(state),
+            Chore::EndDrain => {
+                self.shared.group().advance(Phase::Stopping);
+                self.toolbox_mut().advance_phase(Phase::Stopping);
+            }
         }
     }
 
@@ -436,17 +451,19 @@ impl Reactor {
     }
 
     /// Acts on a drain or a stop that has been asked for.
-    fn follow_phase(&mut self) {
-        let (phase, toolbox) = (self.shared.group().phase(), self.table.toolbox_mut());
-        if phase <= toolbox.phase() {
+    fn follow_phase(&mut self, state: &mut dyn Any) {
+        let phase = self.shared.group().phase();
+        if phase <= self.toolbox().phase() {
             return;
         }
-        toolbox.advance_phase(phase);
-        self.acceptors.close_all(toolbox);
         if phase == Phase::Draining {
-            toolbox.plan(Chore::EndDrain, toolbox.limits().drain_timeout);
-            self.table.announce_shutdown();
-            self.shared.group().count_drained();
+            self.dispatch_all_events(state);
+            self.toolbox_mut().advance_phase(phase);
+            self.acceptors.begin_drain(self.table.toolbox_mut());
+            self.drain.begin(&mut self.table);
+        } else {
+            self.toolbox_mut().advance_phase(phase);
+            self.acceptors.close_all(self.table.toolbox_mut());
         }
     }
 
@@ -458,6 +475,20 @@ impl Reactor {
         if self.relief.is_needed(&self.table) {
             self.relief.act(&mut self.table, &mut self.acceptors, self.shared.tidy_hooks());
             self.table.settle_account(self.topics.held_bytes());
+        }
+    }
+
+    fn sweep_draining(&mut self, state: &mut dyn Any) {
+        self.dispatch_all_events(state);
+        while let Some((id, stream)) = self.acceptors.next_waiting(self.table.toolbox_mut()) {
+            self.on_accepted(state, id, Ok(stream));
+        }
+        // What the last clients have sent to outbound connections must reach those before the drain does.
+        self.exchange_mail();
+        self.drain.sweep(&mut self.table, self.acceptors.has_queues());
+        self.exchange_mail();
+        if self.toolbox().outbound() == Outbound::Unneeded {
+            self.dialer.give_up_attempts(&mut self.table);
         }
     }
 
@@ -547,7 +578,7 @@ impl Reactor {
             if self.table.is_empty() || self.toolbox_mut().driver.wait(wait).is_err() {
                 break;
             }
-            self.dispatch_events(state);
+            self.dispatch_all_events(state);
             self.table.kill_all();
             self.settle(state);
             self.dialer.close();
@@ -771,6 +802,7 @@ impl Reactor {
             last_calls: _,
             tidying: _,
             relief: _,
+            drain: _,
             shared: _,
             turn: _,
         } = self;
@@ -811,6 +843,7 @@ impl Reactor {
             last_calls: _,
             tidying: _,
             relief: _,
+            drain: _,
             shared: _,
             turn: _,
         } = self;

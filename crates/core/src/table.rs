@@ -11,7 +11,6 @@ use crate::connection::{
     Agenda, ConnectionMut, ConnectionState, Ending, Hold, Need, Spares, sweep_period,
 };
 use crate::directory::ConnId;
-use crate::error::CloseReason;
 use crate::group::Group;
 use crate::phase::Phase;
 use crate::timers::{Absence, Due, Routine};
@@ -168,7 +167,7 @@ impl Table {
 
     fn welcome(&mut self, slot: u32) {
         if self.toolbox.phase() > Phase::Running {
-            self.get_mut(slot).announce_shutdown();
+            self.announce_shutdown_to(slot);
         }
         self.plan_idle_sweep();
     }
@@ -314,12 +313,25 @@ impl Table {
         self.for_each(|connection| connection.excuse_message(absence));
     }
 
+    /// Tells the connections that the drain has come to: the clients, and in the end all.
     pub(crate) fn announce_shutdown(&mut self) {
-        self.for_each(|connection| connection.announce_shutdown());
+        (0..self.slots.len() as u32).for_each(|slot| self.announce_shutdown_to(slot));
+    }
+
+    fn announce_shutdown_to(&mut self, slot: u32) {
+        if self.get(slot).is_accepted() || self.toolbox.dismisses_outbound() {
+            self.get_mut(slot).announce_shutdown();
+        }
+    }
+
+    /// Returns whether an outbound connection owes its peer a reply.
+    pub(crate) fn sweep_draining(&mut self) -> bool {
+        self.for_each(|connection| connection.sweep_draining());
+        self.slots.iter().any(ConnectionState::is_outbound_at_work)
     }
 
     pub(crate) fn kill_all(&mut self) {
-        self.for_each(|connection| connection.kill(CloseReason::Shutdown));
+        self.for_each(|connection| connection.stop());
     }
 
     /// Frees the spare buffers, and what the timers no longer need.

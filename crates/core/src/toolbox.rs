@@ -11,7 +11,7 @@ use crate::clock::nanos;
 use crate::counters::Counters;
 use crate::directory::{ConnId, Directory};
 use crate::panics::{self, Panic};
-use crate::phase::Phase;
+use crate::phase::{Outbound, Phase};
 use crate::settings::Limits;
 use crate::timers::{Absence, Chore, Key, Routine, Timers};
 
@@ -30,6 +30,7 @@ pub(crate) struct Toolbox {
     loop_index: u16,
     /// The server's phase, as far as this loop has acted on it.
     phase: Phase,
+    outbound: Outbound,
     /// The time at which the clock read zero.
     origin: Instant,
     /// The sum of the loop's absences.
@@ -63,6 +64,7 @@ impl Toolbox {
             limits,
             loop_index,
             phase: Phase::Running,
+            outbound: Outbound::Undisturbed,
             origin,
             absent_ns: 0,
             last_source_id: 0,
@@ -106,6 +108,19 @@ impl Toolbox {
 
     pub(crate) fn advance_phase(&mut self, phase: Phase) {
         self.phase = self.phase.max(phase);
+    }
+
+    pub(crate) fn outbound(&self) -> Outbound {
+        self.outbound
+    }
+
+    pub(crate) fn set_outbound(&mut self, outbound: Outbound) {
+        self.outbound = outbound;
+    }
+
+    /// Whether a drain or a stop has come to the outbound connections.
+    pub(crate) fn dismisses_outbound(&self) -> bool {
+        self.phase == Phase::Stopping || self.outbound != Outbound::Undisturbed
     }
 
     /// The time now, in nanoseconds since the server was made.

@@ -15,7 +15,7 @@ const LAYERS: &[&str] = &[
     "strand", "timers", "toolbox", "group", "connection", "table",
     // The parts of a loop that work on its connections, and what the loops share.
     "stats", "tidying", "links", "topics", "dial", "mail", "jobs", "watch", "last_calls", "accept",
-    "relief", "shared",
+    "relief", "drain", "shared",
     // The loop, and what its callbacks see of it.
     "service", "reactor", "api",
     // What is built on the loop.

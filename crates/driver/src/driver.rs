@@ -45,6 +45,15 @@ pub trait Driver {
     /// The next event. Their number between two waits is bounded, and so is each stream's share.
     fn next_event(&mut self) -> Option<Event>;
 
+    /// Fetches events that the kernel has held back for lack of room, and starts nothing. Returns
+    /// whether there were any. Call it only after `next_event` has returned `None`.
+    ///
+    /// Once it returns false, all input and all clients that were not reported are still in their
+    /// sockets, where [`unread`](Self::unread) and [`waiting_clients`](Self::waiting_clients) count them.
+    fn fetch_overflow(&mut self) -> bool {
+        false
+    }
+
     /// Takes back the buffer of an [`Event::Received`]. Call it before the next `next_event`.
     fn recycle(&mut self, input: Lent);
 
@@ -64,6 +73,12 @@ pub trait Driver {
     fn accept_carefully(&mut self, is_careful: bool) {
         _ = is_careful;
     }
+
+    /// How many clients wait in a listener's queue, at most. It is zero if none does.
+    fn waiting_clients(&self, id: u64) -> usize;
+
+    /// Takes the client that has waited longest in a listener's queue, even if the listener is paused.
+    fn accept_now(&mut self, id: u64) -> io::Result<Option<Stream>>;
 
     /// Takes a connected, non-blocking stream. Reading starts switched off.
     fn attach(&mut self, slot: u32, stream: Stream);
@@ -147,6 +162,11 @@ pub trait Driver {
     /// The stream's own IP address.
     fn local_addr(&self, slot: u32) -> Option<SocketAddr> {
         SockRef::from(&self.socket(slot)?).local_addr().ok()?.as_socket()
+    }
+
+    /// Bytes that have reached the stream's socket, and that the driver has not read.
+    fn unread(&self, slot: u32) -> usize {
+        self.socket(slot).map_or(0, crate::queues::unread)
     }
 
     /// Bytes that the kernel has taken and the peer has not.

@@ -15,6 +15,7 @@ mod options;
 mod outgoing;
 pub mod poller;
 pub mod process;
+mod queues;
 mod readiness;
 mod rota;
 mod segment;

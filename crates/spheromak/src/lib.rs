@@ -19,6 +19,8 @@
 //!
 //! 1. Bytes leave in the order of the requests that caused them, also when some went to the pool.
 //! 2. [`close`](Connection::close) delivers what was queued, and a peer's half-close drops no reply.
+//!    A [drain](Reactor::shutdown_server) answers all that had reached the server, and
+//!    what its deadline cuts ends in a reset.
 //! 3. Each open gets exactly one close, with its [reason](CloseReason), in bounded time after its peer
 //!    has gone. A stale id reaches nobody.
 //! 4. Memory is bounded: input pauses, senders are refused, and a peer that never reads is closed.

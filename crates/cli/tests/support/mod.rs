@@ -1,11 +1,13 @@
 //! Runs the `spheromak` binary for a test.
 #![allow(dead_code, reason = "each test program uses a part")]
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::Duration;
+
+use spheromak::Backend;
 
 /// How long a test waits for what should come at once.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -69,4 +71,16 @@ impl Drop for Server {
         _ = self.process.kill();
         _ = self.process.wait();
     }
+}
+
+/// The back ends that work here. One that does not is reported, and fails in CI.
+pub fn backends() -> Vec<&'static str> {
+    let works = |backend: &Backend| {
+        let Err(error) = backend.open() else { return true };
+        assert!(std::env::var_os("CI").is_none(), "CI must test every back end: {error}");
+        // The test runner would hide `eprintln!`.
+        std::io::stderr().write_all(format!("SKIPPED {backend}: {error}\n").as_bytes()).unwrap();
+        false
+    };
+    Backend::native().into_iter().filter(works).map(|backend| backend.name()).collect()
 }

@@ -13,6 +13,8 @@ pub(crate) enum AcceptHold {
     Memory,
     /// The server has accepted as many clients as its rate allows for now.
     Rate,
+    /// The server drains, and takes in the waiting clients itself.
+    Drain,
 }
 
 /// A bit for each [`AcceptHold`].

@@ -2,6 +2,7 @@
 
 mod admission;
 mod balance;
+mod draining;
 mod headroom;
 mod holds;
 mod listener;
@@ -126,6 +127,8 @@ struct Acceptor {
 /// A loop's listeners, and its connections' seats in the counts of their addresses.
 pub(crate) struct Acceptors {
     by_id: BTreeMap<u64, Acceptor>,
+    /// The listeners that a drain has yet to empty.
+    queues: Vec<draining::Queue>,
     holds: AcceptHolds,
     headroom: Headroom,
     seats: BySlot<Seat>,
@@ -136,6 +139,7 @@ impl Acceptors {
     pub(crate) fn new(group: Arc<Group>) -> Self {
         Self {
             by_id: BTreeMap::new(),
+            queues: Vec::new(),
             holds: AcceptHolds::default(),
             headroom: Headroom::default(),
             seats: BySlot::default(),

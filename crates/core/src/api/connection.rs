@@ -42,6 +42,8 @@ pub struct Connection<'a> {
     request_bytes: usize,
     /// The size from which a write bypasses the queue. Only one for each request may.
     direct_from_bytes: usize,
+    /// The input that is being decoded goes on behind the frame that is being handled.
+    has_input_behind: bool,
 }
 
 /// Writing.
@@ -293,9 +295,25 @@ impl Connection<'_> {
         self.for_writing().close_with(error.into());
     }
 
-    /// Closes once no request is partly received or partly answered.
+    /// Closes once no request is partly received or partly answered. Input that waits in the kernel
+    /// counts as a request, even while the connection is paused.
+    ///
+    /// In a drain the peer must also have been quiet for a tenth of a second, or for half a second if
+    /// it has yet to send its first request. A peer that keeps sending is served for a second, and then
+    /// to the end of its next message. What had arrived when the drain began is handled in any case.
     pub fn close_when_idle(&mut self) {
         self.stored_mut().close_when_idle();
+    }
+
+    /// Whether the connection is winding down, by a drain or by [`close_when_idle`](Self::close_when_idle),
+    /// and no input is to be handled behind the request that is being answered.
+    ///
+    /// A protocol that can announce a close in a reply, as HTTP does with `Connection: close`, asks
+    /// this for each reply. If it is true, the protocol says so and [closes](Self::close).
+    #[inline]
+    pub fn is_last_request(&mut self) -> bool {
+        let has_input_behind = self.has_input_behind;
+        self.stored().is_winding_down() && self.stored_mut().is_last_request(has_input_behind)
     }
 
     /// Half-closes: the peer gets EOF behind what is queued, and input goes on until its own.
@@ -375,7 +393,13 @@ impl Connection<'_> {
 impl<'a> Connection<'a> {
     #[inline]
     pub(crate) fn new(reactor: &'a mut Reactor, slot: u32) -> Self {
-        Self { reactor, slot, request_bytes: 0, direct_from_bytes: usize::MAX }
+        Self {
+            reactor,
+            slot,
+            request_bytes: 0,
+            direct_from_bytes: usize::MAX,
+            has_input_behind: false,
+        }
     }
 
     #[inline]
@@ -414,10 +438,24 @@ impl<'a> Connection<'a> {
         self.stored_mut().charge_message();
     }
 
+    /// Whether a drain stops the input at the end of the next message.
+    #[inline]
+    pub(crate) fn is_at_last_message(&self) -> bool {
+        self.stored().is_at_last_message()
+    }
+
+    #[cold]
+    pub(crate) fn take_no_more_messages(&mut self) {
+        if !self.stored().is_linked() {
+            self.stored_mut().hold(Hold::Drain);
+        }
+    }
+
     /// A frame of that length is about to be handled. With `is_last`, no input follows it.
     #[inline]
     pub(crate) fn note_request(&mut self, length: usize, is_last: bool) {
         self.request_bytes = length;
+        self.has_input_behind = !is_last;
         self.direct_from_bytes = if is_last { DIRECT_BYTES } else { ALWAYS_DIRECT_BYTES };
     }
 

@@ -139,7 +139,8 @@ impl<'a, S: 'static> LoopContext<'a, S> {
     }
 
     /// Keeps a connection to `target`: it [connects](Self::connect) now, and again after a pause
-    /// whenever that fails or ends, for any reason, until it is stopped or the loop shuts down.
+    /// whenever that fails or ends, for any reason, until it is stopped, the server stops, or a drain
+    /// has no client left.
     ///
     /// Each attempt resolves the name anew and gets a new handler from `factory`.
     pub fn reconnect<H: Handler<S>>(

@@ -108,8 +108,10 @@ impl Reactor {
         acceptors.close(toolbox, listener)
     }
 
-    /// Shuts the whole server down gracefully: it stops accepting, each handler gets `on_shutdown`,
-    /// and what is still open after the [drain timeout](Limits::drain_timeout) is aborted.
+    /// Shuts the whole server down gracefully: it takes in the clients that wait and closes its
+    /// listeners, answers all that has reached it, and gives each handler
+    /// [`on_shutdown`](crate::Handler::on_shutdown). Outbound connections outlast the clients. What is
+    /// unfinished at the [drain timeout](Limits::drain_timeout) is reset.
     ///
     /// To end one connection, use [`Connection::close`] or [`Connection::shutdown_write`]. A
     /// [`Connection`] has no `shutdown`, which would read as its own:
@@ -130,6 +132,7 @@ impl Reactor {
     }
 
     /// Stops the whole server without waiting for peers. Each handler still gets `on_close`.
+    /// The peer of a connection that was not idle sees a reset.
     ///
     /// To end one connection at once, use [`Connection::abort`]. A handler's
     /// [`Context`](crate::Context) has no `stop`, which would read as the connection's:

@@ -69,6 +69,7 @@ pub(crate) trait Session: Any + Send {
     fn handler_type(&self) -> TypeId;
     fn handler_name(&self) -> &'static str;
     fn is_mid_message(&self) -> bool;
+    fn has_messages(&self) -> bool;
     fn reads_ahead(&self) -> bool;
     fn encoder(&self) -> Encoder;
 }
@@ -134,6 +135,7 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
         let mut follows_another = false;
         // A callback that sets a rate holds the input, which ends the loop, so it is enough to ask once.
         let has_rates = cx.has_rates();
+        let is_last_message = cx.is_at_last_message();
         while used < all && cx.takes_frames() {
             let rest = &mut input[used..];
             let decoded = if is_last {
@@ -166,6 +168,9 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
                 cx.charge_message();
             }
             follows_another = follows_another || !self.codec.is_mid_message();
+            if is_last_message && !self.codec.is_mid_message() {
+                cx.take_no_more_messages();
+            }
         }
         let is_begun = wants_more || self.codec.is_mid_message();
         let patience = if is_begun { self.codec.patience() } else { None };
@@ -214,6 +219,10 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
 
     fn is_mid_message(&self) -> bool {
         self.codec.is_mid_message()
+    }
+
+    fn has_messages(&self) -> bool {
+        H::Codec::HAS_MESSAGES
     }
 
     fn reads_ahead(&self) -> bool {

@@ -110,6 +110,10 @@ pub trait Codec: Default + Send + 'static {
     /// pauses at the read-ahead limit rather than at the high-water mark, which would deadlock them.
     const READS_AHEAD: bool = false;
 
+    /// Whether the end of a frame is a place at which the peer's stream may be ended. A drain stops a
+    /// peer that keeps sending at such a place. Without any, it waits for a lull or for its deadline.
+    const HAS_MESSAGES: bool = true;
+
     /// Looks at the unconsumed input, which is never empty. It may rewrite the input in place.
     ///
     /// An error closes the connection, after the earlier replies and the

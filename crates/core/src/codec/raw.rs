@@ -8,6 +8,8 @@ pub struct Raw;
 impl Codec for Raw {
     type Frame<'a> = &'a mut [u8];
 
+    const HAS_MESSAGES: bool = false;
+
     #[inline]
     fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<&'a mut [u8]>> {
         let length = input.len();

@@ -6,6 +6,7 @@ use super::writing::Destination;
 use super::{Answer, ConnectionMut, ConnectionState, Hold};
 use crate::callback::Exchange;
 use crate::error::{CloseReason, Error};
+use crate::phase::Phase;
 use crate::strand::{Job, Strand};
 
 /// Pausing input stops neither a timer nor one callback from asking for ever more places.
@@ -103,7 +104,12 @@ impl ConnectionMut<'_> {
             let later = self.extras().replies.take_all();
             self.toolbox.discard("a reply", later);
             self.ease_switch_hold();
-            self.close_for_fault(reason);
+            if self.toolbox.phase() == Phase::Stopping {
+                // The stop has probably ended whoever was to answer, and what it cuts must not look whole.
+                self.abort(reason);
+            } else {
+                self.close_for_fault(reason);
+            }
         }
     }
 

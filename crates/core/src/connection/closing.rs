@@ -165,28 +165,6 @@ impl ConnectionMut<'_> {
         self.set_deadline(Deadline::Linger, self.toolbox.limits().linger_timeout);
     }
 
-    /// The server has begun to drain.
-    pub(crate) fn announce_shutdown(&mut self) {
-        if self.life.has_ended() {
-            return;
-        }
-        self.lift_rates();
-        self.state.notices.owe_shutdown();
-        self.schedule_service();
-        if self.is_lingering() {
-            self.linger();
-        }
-    }
-
-    /// Returns whether the handler is to get `on_shutdown` now.
-    pub(crate) fn report_shutdown(&mut self) -> bool {
-        let is_due = self.notices.owes_shutdown() && !self.life.is_closing();
-        if is_due {
-            self.state.notices.tell_shutdown();
-        }
-        is_due
-    }
-
     /// The first cause stands, unless it was an orderly one and this is not.
     fn record_reason(&mut self, reason: CloseReason) {
         if self.life.has_ended() {
@@ -216,20 +194,6 @@ impl ConnectionMut<'_> {
 
 /// The steps toward the end.
 impl ConnectionMut<'_> {
-    /// Closes if the handler has asked for that once it is idle, and no request is under way.
-    pub(crate) fn close_if_idle(&mut self) {
-        if self.has_buffered_input() || self.is_linked || !self.owes_nothing() {
-            return;
-        }
-        let session = self.state.session.as_ref();
-        let is_mid_message = || session.is_some_and(|session| session.is_mid_message());
-        match self.toolbox.guard("a codec", is_mid_message) {
-            Some(true) => {}
-            Some(false) => self.close_in_order(),
-            None => self.close(CloseReason::Panicked),
-        }
-    }
-
     /// Takes all the steps that can be taken now. If the next is the codec's farewell, this returns the
     /// reason to give it. Then call [`seal`](Self::seal), and this again.
     pub(crate) fn advance_close(&mut self) -> Option<CloseReason> {
@@ -265,17 +229,17 @@ impl ConnectionMut<'_> {
         self.flush();
     }
 
-    /// Nobody waits for a client that has not finished its handshake. An outbound connection may
-    /// have output queued, so it goes on.
+    /// A close does not wait for a client's handshake, nor a drain for one that does not begin. An
+    /// outbound connection may have output queued, so it goes on.
     fn give_up_opening(&mut self) {
-        if self.is_accepted() && (self.life.is_closing() || self.notices.owes_shutdown()) {
+        if self.is_accepted() && (self.life.is_closing() || self.is_silent_before_handshake()) {
             self.kill(CloseReason::Shutdown);
         } else if self.life.has_peer_finished() {
             self.kill(CloseReason::Error("the peer closed during the handshake".into()));
         }
     }
 
-    fn linger(&mut self) {
+    pub(super) fn linger(&mut self) {
         let mut timeout = self.toolbox.limits().linger_timeout;
         if self.toolbox.phase() > Phase::Running {
             timeout = timeout.min(DRAINING_LINGER);

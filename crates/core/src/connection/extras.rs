@@ -2,6 +2,7 @@
 
 use spheromak_driver::Outgoing;
 
+use super::draining::Cutoff;
 use super::input::Unconsumed;
 use super::layers::{Filtering, Preamble};
 use super::marks::Marks;
@@ -32,6 +33,7 @@ pub(super) struct Extras {
     pub(super) calls: Option<Box<Calls>>,
     pub(super) pace: Option<Box<Pace>>,
     pub(super) rates: Option<Box<Rates>>,
+    pub(super) cutoff: Option<Box<Cutoff>>,
     pub(super) parked: Option<Box<Parked>>,
     /// The messages that its encoder has refused, until the handler is told.
     pub(super) skipped: Option<Box<Skipped>>,
@@ -68,6 +70,7 @@ impl Extras {
             calls,
             pace,
             rates,
+            cutoff,
             parked,
             skipped,
             lag_sweeps,
@@ -91,6 +94,7 @@ impl Extras {
             && calls.is_none()
             && pace.is_none()
             && rates.is_none()
+            && cutoff.is_none()
             && parked.is_none()
             && skipped.is_none()
             && lag_sweeps.is_none()

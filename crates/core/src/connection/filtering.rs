@@ -39,6 +39,13 @@ impl ConnectionState {
         preamble.is_some_and(|preamble| preamble.header().is_none())
     }
 
+    /// Whether the peer has sent a part of the header, or anything to the filter.
+    pub(super) fn has_begun_handshake(&self) -> bool {
+        let preamble = self.extras.as_ref().and_then(|extras| extras.preamble.as_ref());
+        preamble.is_some_and(|preamble| preamble.is_partial())
+            || self.filtering().is_some_and(Filtering::has_had_input)
+    }
+
     pub(crate) fn header(&self) -> Option<&Header> {
         self.extras.as_ref()?.preamble.as_ref()?.header()
     }
@@ -80,6 +87,12 @@ impl ConnectionMut<'_> {
             return false;
         }
         !self.is_filtered() || self.run_filter(|it| Ok(it.filter().is_ready())) == Some(true)
+    }
+
+    /// Whether the filter holds input that it cannot pass on until more comes.
+    pub(super) fn is_mid_record(&mut self) -> bool {
+        !self.life.has_input_ended()
+            && self.run_filter(|it| Ok(it.filter().is_mid_record())) == Some(true)
     }
 
     /// Has the filter turn input into plain bytes. Handle them, and then call

@@ -27,6 +27,8 @@ pub(crate) enum Hold {
     Link,
     /// Its peer sends faster than its message rate or its byte rate.
     Rate,
+    /// A drain has let it have its last message.
+    Drain,
 }
 
 impl Hold {

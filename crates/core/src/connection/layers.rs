@@ -33,6 +33,11 @@ impl Preamble {
         }
     }
 
+    /// Whether a part of the header has come, and not the whole.
+    pub(super) fn is_partial(&self) -> bool {
+        matches!(self, Self::Awaited(so_far) if !so_far.is_empty())
+    }
+
     /// Takes more input. Once the header is whole, this returns how much of `input` belonged to it.
     pub(super) fn read(&mut self, input: &[u8]) -> Result<Option<usize>, ParseError> {
         let Self::Awaited(so_far) = self else {
@@ -64,6 +69,7 @@ pub(super) struct Filtering {
     wire: Option<Box<Outgoing>>,
     /// The filter has had no input since it last said what it had to.
     is_flushed: bool,
+    has_had_input: bool,
     progress: Progress,
     /// What the filter last said that it holds.
     held_bytes: usize,
@@ -71,7 +77,14 @@ pub(super) struct Filtering {
 
 impl Filtering {
     pub(super) fn new(filter: Box<dyn Filter>) -> Self {
-        Self { filter, wire: None, is_flushed: false, progress: Progress::Working, held_bytes: 0 }
+        Self {
+            filter,
+            wire: None,
+            is_flushed: false,
+            has_had_input: false,
+            progress: Progress::Working,
+            held_bytes: 0,
+        }
     }
 
     pub(super) fn filter(&self) -> &dyn Filter {
@@ -95,6 +108,10 @@ impl Filtering {
     /// Asks the filter what it holds.
     pub(super) fn measure(&mut self) {
         self.held_bytes = self.filter.held_bytes().min(u32::MAX as usize);
+    }
+
+    pub(super) fn has_had_input(&self) -> bool {
+        self.has_had_input
     }
 
     pub(super) fn take_wire(&mut self) -> Option<Box<Outgoing>> {
@@ -132,6 +149,7 @@ impl Filtering {
         plain: &mut Vec<u8>,
     ) -> Result<Option<InputEnd>> {
         self.is_flushed = false;
+        self.has_had_input = true;
         self.filter.receive(wire, plain)?;
         if !is_input_over(&*self.filter) {
             return Ok(None);

@@ -8,12 +8,13 @@
 //! [`ConnectionMut`] is that state together with the loop's toolbox. Its methods are where those types
 //! meet the driver and the timers: `opening`, `receiving`, `writing`, `sending`, `answering`,
 //! `filtering`, `relaying`, `switching`, `timeouts`, `pace`, `rates`, `waits`, `departure`,
-//! `memory`, `moving` and `closing`.
+//! `memory`, `moving`, `draining` and `closing`.
 
 mod agenda;
 mod answering;
 mod closing;
 mod departure;
+mod draining;
 mod extras;
 mod filtering;
 mod holds;

@@ -11,6 +11,8 @@ bitflags::bitflags! {
         const OWES_SHUTDOWN = 2;
         const HAS_TOLD_SHUTDOWN = 4;
         const CLOSES_WHEN_IDLE = 8;
+        /// It was accepted, and its codec has had no input yet.
+        const AWAITS_FIRST_REQUEST = 128;
     }
 }
 
@@ -69,6 +71,21 @@ impl Notices {
     #[inline]
     pub(super) fn closes_when_idle(self) -> bool {
         self.0.contains(Bits::CLOSES_WHEN_IDLE)
+    }
+
+    /// Whether a drain has come to the connection, or it closes once it is idle.
+    #[inline]
+    pub(super) fn is_winding_down(self) -> bool {
+        self.0.intersects(Bits::OWES_SHUTDOWN | Bits::HAS_TOLD_SHUTDOWN | Bits::CLOSES_WHEN_IDLE)
+    }
+
+    #[inline]
+    pub(super) fn set_awaits_first_request(&mut self, awaits: bool) {
+        self.0.set(Bits::AWAITS_FIRST_REQUEST, awaits);
+    }
+
+    pub(super) fn awaits_first_request(self) -> bool {
+        self.0.contains(Bits::AWAITS_FIRST_REQUEST)
     }
 }
 

@@ -20,6 +20,7 @@ impl ConnectionState {
         let role = if is_accepted { Role::Server } else { Role::Client };
         let mut state = Self { id, role, life: Lifecycle::NEW, ..Self::vacant() };
         state.install_session(session);
+        state.notices.set_awaits_first_request(is_accepted);
         state
     }
 
@@ -59,6 +60,7 @@ impl ConnectionMut<'_> {
     pub(super) fn attach(&mut self, stream: Stream) {
         self.toolbox.driver.attach(self.slot, stream);
         self.state.life.attach();
+        self.place_cutoff();
     }
 
     /// Limits the time for looking up the name to connect to.
@@ -94,6 +96,7 @@ impl ConnectionMut<'_> {
     pub(crate) fn connected(&mut self) {
         self.clear_deadline();
         self.state.life.connected();
+        self.place_cutoff();
         self.start_handshake();
         self.schedule_service();
     }

@@ -82,6 +82,9 @@ impl ConnectionMut<'_> {
     pub(crate) fn note_received(&mut self, count: usize) {
         self.toolbox.counters().received_bytes.add(count);
         self.state.activity.note_input();
+        if self.is_winding_down() {
+            self.reborrow().note_late_input(count);
+        }
         if self.toolbox.timers.stamps_reads(self.slot) {
             self.toolbox.timers.stamp_read(self.slot, self.toolbox.clock());
             self.forget_silence();
@@ -167,10 +170,11 @@ impl ConnectionMut<'_> {
     /// Follows up on what the codec has made of some input: a begun message may get a deadline.
     #[inline]
     pub(crate) fn note_fed(&mut self, fed: &Fed) {
+        self.state.notices.set_awaits_first_request(false);
         if let Some(extras) = &mut self.state.extras {
             extras.holding.set_mid_message(fed.is_begun);
         }
-        if fed.unfinished.is_some() || self.awaits_message() || self.notices.closes_when_idle() {
+        if fed.unfinished.is_some() || self.awaits_message() || self.is_winding_down() {
             self.reborrow().time_message(fed);
         }
     }

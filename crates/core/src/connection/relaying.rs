@@ -45,6 +45,7 @@ impl ConnectionMut<'_> {
         self.state.is_linked = true;
         self.state.life.owe_eof_again();
         self.release(Hold::Pause);
+        self.release(Hold::Drain);
         self.schedule_service();
     }
 

@@ -1,7 +1,7 @@
 //! Putting one handler in another's stead.
 
-use super::ConnectionMut;
 use super::writing::Destination;
+use super::{ConnectionMut, Hold};
 use crate::callback::Exchange;
 use crate::error::CloseReason;
 
@@ -52,6 +52,7 @@ impl ConnectionMut<'_> {
         self.toolbox.timers.unwatch_silence(self.slot);
         self.state.life.owe_eof_again();
         self.state.notices.switch_handler();
+        self.release(Hold::Drain);
         if self.notices.owes_shutdown() {
             self.schedule_service();
         }

@@ -229,9 +229,9 @@ impl Dialer {
 
 /// Reconnecting.
 impl Dialer {
-    /// Makes an attempt for a reconnecting client, unless that is stopped or the loop shuts down.
+    /// Makes an attempt for a reconnecting client, unless that is stopped or no longer needed.
     pub(crate) fn redial(&mut self, table: &mut Table, mut redial: Box<Redial>) {
-        if redial.is_stopped() || table.toolbox().phase() > Phase::Running {
+        if redial.is_stopped() || table.toolbox().dismisses_outbound() {
             return table.toolbox_mut().discard("a handler's factory", redial);
         }
         let prepared =
@@ -255,6 +255,17 @@ impl Dialer {
         if let Some(mut redial) = self.redials.remove(slot) {
             redial.attempt_ended(was_open, table.toolbox().clock());
             self.pause(table, redial);
+        }
+    }
+
+    /// Ends the attempts of reconnecting clients that have not opened and have nothing to send. A drain
+    /// that no longer needs them must not wait for a target that does not answer.
+    pub(crate) fn give_up_attempts(&mut self, table: &mut Table) {
+        for (slot, _) in self.redials.iter_mut() {
+            let mut connection = table.get_mut(slot);
+            if connection.life().is_opening() && connection.queued_bytes() == 0 {
+                connection.kill(CloseReason::Shutdown);
+            }
         }
     }
 

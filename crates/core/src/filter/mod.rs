@@ -45,4 +45,10 @@ pub trait Filter: Any + Send {
     fn held_bytes(&self) -> usize {
         size_of_val(self)
     }
+
+    /// Whether it holds input that it cannot pass on until more comes, such as half of a TLS record.
+    /// Such a connection is not [idle](crate::Connection::close_when_idle).
+    fn is_mid_record(&self) -> bool {
+        false
+    }
 }

@@ -84,6 +84,10 @@ impl Filter for Stack {
     fn held_bytes(&self) -> usize {
         self.outer.held_bytes() + self.inner.held_bytes()
     }
+
+    fn is_mid_record(&self) -> bool {
+        self.outer.is_mid_record() || self.inner.is_mid_record()
+    }
 }
 
 /// Like [`Filter::flush`]. It fails if one layer of a stack cannot carry what another has to say.

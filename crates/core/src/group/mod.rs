@@ -4,6 +4,7 @@ mod addresses;
 mod doorbell;
 mod key_hasher;
 mod port;
+mod progress;
 mod task_queue;
 
 /// The doorbell's loom test puts its own types here.
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use addresses::{AddressCounts, Seat};
 pub(crate) use port::Port;
+use progress::Progress;
 
 use crate::budget::Budget;
 use crate::directory::Directory;
@@ -52,6 +54,7 @@ pub(crate) struct Group {
     undrained: AtomicUsize,
     /// The panics that were caught on the pool. Each loop counts its own.
     pool_panics: AtomicUsize,
+    progress: Progress,
 }
 
 impl Group {
@@ -90,6 +93,7 @@ impl Group {
             phase: Mutex::new((Phase::Running, origin)),
             undrained: AtomicUsize::new(loop_count),
             pool_panics: AtomicUsize::new(0),
+            progress: Progress::new(loop_count),
         }
     }
 
@@ -183,6 +187,14 @@ impl Group {
         self.remove_load(loop_index);
     }
 
+    pub(crate) fn has_clients(&self) -> bool {
+        self.clients.load(Relaxed) > 0
+    }
+
+    pub(crate) fn has_room_for_client(&self) -> bool {
+        self.settings.limits.connections.is_none_or(|limit| self.clients.load(Relaxed) < limit)
+    }
+
     /// Counts a new connection for a loop.
     pub(crate) fn add_load(&self, loop_index: u16) {
         self.port(loop_index).load.fetch_add(1, Relaxed);
@@ -216,7 +228,11 @@ impl Group {
         self.ports.iter().for_each(Port::ring);
     }
 
-    /// A connection has ended, or a loop has begun to drain.
+    pub(crate) fn progress(&self) -> &Progress {
+        &self.progress
+    }
+
+    /// A connection has ended, or a draining loop has closed its listeners.
     pub(crate) fn count_drained(&self) {
         if self.undrained.fetch_sub(1, Relaxed) == 1 {
             self.ports.iter().for_each(Port::nudge);

@@ -148,7 +148,7 @@ impl Sim {
 
 fn accept(listener: &Socket) -> io::Result<Option<Socket>> {
     let mut kernel = listener.machine.lock();
-    if !kernel.has_client(listener) {
+    if kernel.clients(listener) == 0 {
         return Ok(None);
     }
     kernel.check_socket_limit()?;
@@ -220,6 +220,17 @@ impl Driver for Sim {
 
     fn accept_carefully(&mut self, is_careful: bool) {
         self.accepts_carefully = is_careful;
+    }
+
+    fn waiting_clients(&self, id: u64) -> usize {
+        self.listeners.get(&id).map_or(0, |(listener, _)| self.machine.lock().clients(listener))
+    }
+
+    fn accept_now(&mut self, id: u64) -> io::Result<Option<Stream>> {
+        let Some((listener, _)) = self.listeners.get(&id) else {
+            return Ok(None);
+        };
+        Ok(accept(listener)?.map(Stream::from))
     }
 
     fn attach(&mut self, slot: u32, stream: Stream) {
@@ -313,6 +324,10 @@ impl Driver for Sim {
 
     fn local_addr(&self, slot: u32) -> Option<SocketAddr> {
         self.stream(slot)?.addresses().0.ip()
+    }
+
+    fn unread(&self, slot: u32) -> usize {
+        self.stream(slot).map_or(0, |socket| self.machine.lock().network.unread(socket.id))
     }
 
     fn undelivered(&self, slot: u32) -> usize {

@@ -140,8 +140,9 @@ impl Kernel {
         candidates.find_map(|address| self.bound.get(&address).copied())
     }
 
-    pub(super) fn has_client(&self, listener: &Socket) -> bool {
-        !self.backlogs[&listener.id].1.is_empty()
+    /// How many clients wait in a listener's backlog.
+    pub(super) fn clients(&self, listener: &Socket) -> usize {
+        self.backlogs[&listener.id].1.len()
     }
 
     /// Fails if the loops may not have one more socket.

@@ -16,6 +16,8 @@ pub(crate) enum Chore {
     EndRatePause(ConnId),
     /// Serve the watch with this id, whether or not its descriptor is ready.
     ServeWatch(u64),
+    /// See how far the drain has got.
+    SweepDraining,
     /// The drain has had its time.
     EndDrain,
 }

@@ -12,6 +12,7 @@
 mod client;
 mod identity;
 mod pem;
+mod records;
 mod roots;
 mod server;
 mod session;

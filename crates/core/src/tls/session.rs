@@ -4,6 +4,7 @@ use std::io::{BufRead, Write};
 
 use rustls::pki_types::CertificateDer;
 
+use super::records::Records;
 use crate::{Connection, Filter, Result};
 
 /// What rustls keeps on the heap once a handshake is done: keys, and a buffer that it never shrinks
@@ -18,6 +19,7 @@ const RECORD_BYTES: usize = 18 * 1024;
 #[derive(Debug)]
 pub struct Session {
     rustls: rustls::Connection,
+    records: Records,
     has_ended: bool,
     /// The input that rustls has taken since it last yielded any plain bytes, and so may be keeping.
     pending_bytes: usize,
@@ -27,7 +29,7 @@ impl Session {
     pub(super) fn new(mut rustls: rustls::Connection) -> Self {
         // The connection bounds its own output, and each record is taken out at once.
         rustls.set_buffer_limit(None);
-        Self { rustls, has_ended: false, pending_bytes: 0 }
+        Self { rustls, records: Records::default(), has_ended: false, pending_bytes: 0 }
     }
 
     /// The name that the client asked for (SNI), in lower case. `None` on the client's side.
@@ -57,6 +59,7 @@ impl Session {
 impl Filter for Session {
     fn receive(&mut self, wire: &mut [u8], plain: &mut Vec<u8>) -> Result<()> {
         let mut wire = &*wire;
+        self.records.follow(wire);
         while !wire.is_empty() && !self.has_ended {
             let taken_bytes = self.rustls.read_tls(&mut wire)?;
             let state = self.rustls.process_new_packets()?;
@@ -103,6 +106,10 @@ impl Filter for Session {
         let (state_bytes, records) =
             if self.is_ready() { (STATE_BYTES, 1) } else { (HANDSHAKE_BYTES, 4) };
         size_of::<Self>() + state_bytes + self.pending_bytes.min(records * RECORD_BYTES)
+    }
+
+    fn is_mid_record(&self) -> bool {
+        self.records.is_mid_record()
     }
 }
 

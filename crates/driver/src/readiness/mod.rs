@@ -18,7 +18,7 @@ use crate::wakeup::{Alarm, Bell};
 use crate::zero_copy::Loans;
 use crate::{
     Address, Driver, Event, Interest, Lent, Outgoing, Poller, Ready, Sent, SocketOptions, Spliced,
-    Stream, Trigger, Wait, Watch, socket,
+    Stream, Trigger, Wait, Watch, queues, socket,
 };
 use hang_ups::HangUps;
 use sources::Source;
@@ -187,6 +187,14 @@ impl Driver for Readiness {
         if let Err(error) = self.register_source(id, Interest::READ) {
             self.deferred.push_back(Event::Accepted(id, Err(error)));
         }
+    }
+
+    fn waiting_clients(&self, id: u64) -> usize {
+        self.listener(id).map_or(0, |(socket, _)| queues::waiting_clients(socket))
+    }
+
+    fn accept_now(&mut self, id: u64) -> io::Result<Option<Stream>> {
+        self.listener(id).map_or(Ok(None), |(socket, is_unix)| queues::accept_now(socket, is_unix))
     }
 
     fn attach(&mut self, slot: u32, stream: Stream) {

@@ -25,6 +25,14 @@ impl Readiness {
         self.set_source(id, kind, Interest::READ)
     }
 
+    /// A listener's socket, and whether that is a Unix socket.
+    pub(super) fn listener(&self, id: u64) -> Option<(&OwnedFd, bool)> {
+        match self.sources.get(&id)? {
+            Source { kind: Kind::Listener { socket, is_unix, .. }, .. } => Some((socket, *is_unix)),
+            _ => None,
+        }
+    }
+
     pub(super) fn set_watch(&mut self, id: u64, watch: Watch) -> io::Result<()> {
         let interest = watch.interest;
         self.set_source(id, Kind::Watch(watch), interest)

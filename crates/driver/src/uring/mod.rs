@@ -23,7 +23,7 @@ use crate::splicer::{LEAST_SPLICE_BYTES, Splicer};
 use crate::wakeup::{Alarm, Bell};
 use crate::{
     Address, Driver, Event, Lent, Outgoing, Sent, SocketOptions, Spliced, Stream, Trigger, Wait,
-    Watch, socket,
+    Watch, queues, socket,
 };
 use buffers::Buffers;
 use careful::Careful;
@@ -168,6 +168,10 @@ impl Driver for Uring {
         self.read_rested().or_else(|| self.accept_more()).or_else(|| self.deferred.pop_front())
     }
 
+    fn fetch_overflow(&mut self) -> bool {
+        self.ring.fetch_overflow()
+    }
+
     fn recycle(&mut self, input: Lent) {
         if input.id == u16::MAX {
             self.bulk_buffer = input.buffer;
@@ -194,6 +198,14 @@ impl Driver for Uring {
         if self.careful.set(is_careful) {
             self.renew_accepts();
         }
+    }
+
+    fn waiting_clients(&self, id: u64) -> usize {
+        self.listener(id).map_or(0, |(socket, _)| queues::waiting_clients(socket))
+    }
+
+    fn accept_now(&mut self, id: u64) -> io::Result<Option<Stream>> {
+        self.listener(id).map_or(Ok(None), |(socket, is_unix)| queues::accept_now(socket, is_unix))
     }
 
     fn attach(&mut self, slot: u32, stream: Stream) {

@@ -139,6 +139,18 @@ impl Ring {
         self.syscall(u32::from(sleep && self.overflow.is_empty()), EnterFlags::GETEVENTS).map(drop)
     }
 
+    /// Collects completions that found the queue full, and returns whether there were any. It submits
+    /// nothing, and a multishot request ends when it overflows, so repeating this comes to an end.
+    pub(super) fn fetch_overflow(&mut self) -> bool {
+        if !self.ring.submission().cq_overflow() {
+            return false;
+        }
+        let flags = EnterFlags::GETEVENTS.bits();
+        // SAFETY: no argument is passed, and no request is submitted.
+        _ = unsafe { self.submitter().enter::<libc::sigset_t>(0, 0, flags, None) };
+        self.completions() > 0
+    }
+
     fn syscall(&mut self, wanted: u32, flags: EnterFlags) -> io::Result<usize> {
         let queued = self.ring.submission().len() as u32;
         // SAFETY: no argument is passed, and each queued request was vouched for in `push`.

@@ -61,6 +61,16 @@ impl Uring {
         self.want_source(id);
     }
 
+    /// A listener's socket, and whether that is a Unix socket.
+    pub(super) fn listener(&self, id: u64) -> Option<(&OwnedFd, bool)> {
+        match self.sources.get(&id)? {
+            Source { kind: Kind::Listener { socket, is_unix }, is_removed: false, .. } => {
+                Some((socket, *is_unix))
+            }
+            _ => None,
+        }
+    }
+
     /// A listener's socket and whether that is a Unix one, unless it is paused, has failed or is gone.
     pub(super) fn accepting_listener(&self, id: u64) -> Option<(&OwnedFd, bool)> {
         match self.sources.get(&id)? {

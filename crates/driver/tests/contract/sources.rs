@@ -89,6 +89,33 @@ fn a_careful_driver_takes_no_client_behind_the_one_at_which_it_is_paused() {
 }
 
 #[test]
+fn what_has_not_been_reported_waits_in_the_sockets() {
+    on_each_backend(|mut rig| {
+        let (listener, address) = socket::listen(&loopback(), &SocketOptions::new(), 128).unwrap();
+        rig.driver.listen(1, listener).unwrap();
+        let mut peers: Vec<_> = (0..40).map(|slot| rig.attach(slot)).collect();
+        (0..40).for_each(|slot| rig.driver.set_reading(slot, true));
+        rig.sleep();
+        peers.iter_mut().for_each(|peer| peer.write_all(b"hello").unwrap());
+        let connect = |_| TcpStream::connect(address.ip().unwrap()).unwrap();
+        let _clients: Vec<_> = (0..100).map(connect).collect();
+
+        rig.turn(Wait::Now);
+        while rig.driver.fetch_overflow() {
+            rig.take_events();
+        }
+        rig.driver.pause_accepting(1);
+        for slot in 0..40 {
+            assert_eq!(rig.slot(slot).input.len() + rig.driver.unread(slot), 5);
+        }
+        let waiting = 100 - rig.seen.accepted.len();
+        assert!(rig.driver.waiting_clients(1) >= waiting);
+        let taken = std::iter::from_fn(|| rig.driver.accept_now(1).unwrap()).count();
+        assert_eq!((taken, rig.driver.waiting_clients(1)), (waiting, 0));
+    });
+}
+
+#[test]
 fn a_level_repeats_and_an_edge_or_a_shot_does_not() {
     on_each_backend(|mut rig| {
         for (id, trigger) in (1..).zip(TRIGGERS) {

@@ -39,8 +39,6 @@ pub struct Flow {
     pub idle_timer: Option<TimerId>,
     /// The request being served is a HEAD.
     pub is_head: bool,
-    /// The connection closes when it is idle, so the next response is the last.
-    pub is_draining: bool,
 }
 
 impl Flow {
@@ -58,17 +56,6 @@ impl Flow {
         }
     }
 
-    #[inline(always)]
-    pub fn envelope(
-        &self,
-        response: &Response<'_>,
-        length: Option<u64>,
-        terms: Terms,
-    ) -> Result<Envelope> {
-        let keep_alive = terms.keep_alive && !self.is_draining;
-        Envelope::new(response, length, Terms { keep_alive, ..terms })
-    }
-
     /// After an error nothing has been written. The response is borrowed, since moving one that
     /// has just been built stalls the processor.
     #[inline(always)]
@@ -83,7 +70,7 @@ impl Flow {
             Content::Owned(bytes) if bytes.len() < SHARED_BYTES => &bytes[..],
             _ => return self.send_indirect(cx, response, terms),
         };
-        let envelope = self.envelope(response, Some(body.len() as u64), terms)?;
+        let envelope = envelope_for(cx, response, Some(body.len() as u64), terms)?;
         envelope.write(cx, response, body);
         response.recycle();
         envelope.close_if_last(cx);
@@ -104,7 +91,7 @@ impl Flow {
             Content::File(_, range) => Some(range.end.saturating_sub(range.start)),
             _ => None,
         };
-        let envelope = self.envelope(response, length, terms)?;
+        let envelope = envelope_for(cx, response, length, terms)?;
         let content = std::mem::replace(&mut response.content, Content::Borrowed(&[]));
         match content {
             Content::Job(job) => {
@@ -272,6 +259,18 @@ impl Download {
         waker(cx)();
         Ok(false)
     }
+}
+
+/// How a response is to go out. In a drain, that to the last request that has arrived announces the close.
+#[inline(always)]
+pub fn envelope_for<S>(
+    cx: &mut Cx<S>,
+    response: &Response<'_>,
+    length: Option<u64>,
+    terms: Terms,
+) -> Result<Envelope> {
+    let keep_alive = terms.keep_alive && !cx.is_last_request();
+    Envelope::new(response, length, Terms { keep_alive, ..terms })
 }
 
 /// A ticket rather than a timer, because a half-close and a drain wait for tickets.

@@ -97,7 +97,7 @@ impl<S: 'static> Http<S> {
             _ => Duration::ZERO,
         };
         match self.limits.keep_alive_timeout.saturating_sub(idle) {
-            Duration::ZERO if !idle.is_zero() => self.on_shutdown(cx),
+            Duration::ZERO if !idle.is_zero() => cx.close_when_idle(),
             left => {
                 let delay = left.max(Duration::from_millis(1));
                 self.flow.idle_timer = Some(cx.after(delay, Self::watch_idleness));
@@ -153,10 +153,5 @@ impl<S: 'static> Handler<S> for Http<S> {
             Some(_) => self.flow.fail(cx, Refusal::CUT_SHORT.into()),
             None => cx.close(),
         }
-    }
-
-    fn on_shutdown(&mut self, cx: &mut Cx<S>) {
-        self.flow.is_draining = true;
-        cx.close_when_idle();
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use spheromak_core::{Charge, Result};
 
-use super::flow::{Cx, Flow};
+use super::flow::{Cx, Flow, envelope_for};
 use super::request::Terms;
 use super::response::Content;
 use super::wire::{CONTINUE, Envelope};
@@ -190,7 +190,7 @@ impl<S: 'static> Http<S> {
         if body.is_empty() {
             return Ok(());
         }
-        let mut envelope = self.flow.envelope(response, None, upload.terms)?;
+        let mut envelope = envelope_for(cx, response, None, upload.terms)?;
         let mut first_piece = Vec::new();
         envelope.write_piece(body, &mut first_piece)?;
         // Browsers and many libraries send all of a request before they read.

@@ -18,6 +18,7 @@ mod connecting;
 mod crowds;
 mod departures;
 mod descriptors;
+mod draining;
 #[cfg(target_os = "linux")]
 mod fallback;
 mod fan_out;

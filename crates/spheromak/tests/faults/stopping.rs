@@ -87,7 +87,7 @@ fn a_stop_returns_although_a_handler_keeps_reconnecting() {
 }
 
 #[test]
-fn a_drain_closes_the_idle_at_once_and_answers_what_has_begun() {
+fn a_drain_closes_the_idle_and_answers_what_has_begun() {
     everywhere(|rig| {
         let (sender, tickets) = mpsc::channel();
         let script = lines(move |cx, line| match line {

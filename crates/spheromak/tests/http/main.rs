@@ -11,6 +11,7 @@ mod bodies;
 mod budget;
 mod client;
 mod departures;
+mod draining;
 mod exchanges;
 mod files;
 mod late;

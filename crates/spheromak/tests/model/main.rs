@@ -1,7 +1,7 @@
 //! The simulator, and random programs checked on it against the library's promises.
 //!
 //! There are several kinds of program. The main one is made in `program` and played in `run`. `links`,
-//! `reconnecting` and `departures` each hold another, and share at most the filters and the far ends with it.
+//! `draining`, `reconnecting` and `departures` each hold another, and share at most the filters and the far ends with it.
 //!
 //! `SPHEROMAK_SEED=0..100000` asks for other seeds, and `SPHEROMAK_TRACE=1` prints what happens.
 
@@ -14,6 +14,7 @@ mod client;
 mod crowds;
 mod departures;
 mod dialect;
+mod draining;
 mod far_end;
 mod filters;
 mod late;
@@ -53,4 +54,9 @@ fn random_crowds_stay_within_the_budget_and_starve_nobody() {
 #[test]
 fn random_departures_are_noticed_in_bounded_time() {
     spheromak::testing::simulate_seeds(0..300, departures::check_a_program);
+}
+
+#[test]
+fn random_drains_answer_all_that_has_arrived_and_reset_what_they_cut() {
+    spheromak::testing::simulate_seeds(0..500, draining::check_a_program);
 }

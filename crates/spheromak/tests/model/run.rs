@@ -219,7 +219,8 @@ impl Run<'_> {
     fn catch_up(&mut self) {
         self.sim.hold_jobs(false);
         let mut quiet_rounds = 0;
-        while quiet_rounds < 3 {
+        // A drain waits up to half a second for a client's first request.
+        while quiet_rounds < if self.is_ending { 12 } else { 3 } {
             let before = self.ledger.lock().events;
             self.sim.advance(LULL * quiet_rounds.min(1));
             self.cooperate();

@@ -83,24 +83,24 @@ fn pauses_grow_while_attempts_fail_and_a_stop_during_one_holds() {
 }
 
 #[test]
-fn a_draining_loop_does_not_connect_again() {
+fn a_draining_loop_without_clients_does_not_connect_again() {
     rig::on_kernel(|rig| {
-        let (server, client) = (rig.serve(rig::lines(|_, _| {})), bare(rig));
+        let greeter = rig::lines(|_, _| {}).on_open(|_, cx| cx.write("half a "));
+        let (greeter, server, client) =
+            (rig.serve(greeter), rig.serve(rig::lines(|_, _| {})), bare(rig));
         let (_handle, attempts) = time_attempts(&client, server.address(), QUICK);
-        let address = server.address().clone();
-        // An owed reply keeps the drain going.
-        let ticket = std::sync::Arc::new(std::sync::Mutex::new(None));
-        let held = ticket.clone();
-        let lingering = rig::echo().on_open(move |_, cx| *held.lock().unwrap() = Some(cx.ticket()));
-        client.run(|cx| cx.connect(address, lingering.probe()));
-        rig.until("all are open", || rig::opens().len() == 4 && ticket.lock().unwrap().is_some());
+        // A begun message keeps the drain going.
+        let address = greeter.address().clone();
+        let lingering = client.run(|cx| cx.connect(address, rig::lines(|_, _| {}).probe()));
+        rig.until("all are open", || rig::opens().len() == 4 && client.received_bytes() == 7);
         client.handle().shutdown();
         assert!(attempts.recv().is_ok());
         assert_eq!(
             attempts.recv_timeout(Duration::from_secs(40)),
             Err(mpsc::RecvTimeoutError::Disconnected)
         );
-        ticket.lock().unwrap().take().unwrap().skip();
+        assert!(rig::closes().iter().all(|close| close.0 != lingering));
+        client.handle().connection(lingering).close();
         client.join();
     });
 }

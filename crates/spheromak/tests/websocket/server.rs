@@ -207,6 +207,22 @@ fn a_draining_server_answers_a_begun_message_and_then_goes_away() {
 }
 
 #[test]
+fn a_draining_server_stops_a_client_that_is_always_in_the_middle_of_a_message() {
+    let lab = Lab::start(Config::new());
+    let mut peer = lab.open("");
+    peer.write(masked(TEXT ^ FIN, "be"));
+    lab.server.shutdown();
+    let last = loop {
+        peer.write([masked(FIN, "gun"), masked(TEXT ^ FIN, "be")].concat());
+        match peer.read() {
+            echo if echo == frame(TEXT, "begun") => {}
+            other => break other,
+        }
+    };
+    assert_eq!(last, frame(CLOSE, closing(1001, "the server stopped")));
+}
+
+#[test]
 fn published_messages_are_framed_for_each_subscriber_also_after_a_move() {
     let text = "news ".repeat(100);
     for (is_binary, kind) in [(false, TEXT), (true, BINARY)] {

@@ -75,9 +75,12 @@ impl<'a, S: 'static> Served<'a, S> {
 
     /// Keeps the first loop in a callback during `act`, so that it finds all of that in one batch.
     pub fn holding<T>(&self, act: impl FnOnce() -> T) -> T {
-        // A simulation stands still by itself.
-        if self.rig.is_simulated() {
-            return act();
+        // A simulation can stop all of the server's loops, while its kernel goes on.
+        if let Some(Loops::Simulated(server)) = &*self.running.borrow() {
+            server.set_frozen(true);
+            let result = act();
+            server.set_frozen(false);
+            return result;
         }
         let ((entered, has_entered), (release, released)) =
             (mpsc::channel(), mpsc::channel::<()>());

@@ -1,0 +1,76 @@
+//! A loop's course through a drain.
+//!
+//! The loop takes in the clients that wait at its listeners, and closes those. Then the clients are
+//! served to their end. Only when the whole server has none left does the drain come to the outbound
+//! connections, since any request may need any of them.
+//!
+//! No event tells a loop that a peer has been quiet, or how far the other loops are. So while it drains,
+//! it *sweeps*: it looks at both at short intervals.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::group::Group;
+use crate::phase::Outbound;
+use crate::table::Table;
+use crate::timers::Chore;
+
+const SWEEP_PERIOD: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// Clients may still wait at this loop's listeners.
+    TakingIn,
+    /// The server has clients, or another loop has listeners.
+    Serving,
+    /// The clients are gone. Another loop may be yet to send what its last ones have left.
+    Served,
+    /// The outbound connections have been told.
+    Dismissing,
+}
+
+pub(crate) struct Drain {
+    stage: Stage,
+    group: Arc<Group>,
+}
+
+impl Drain {
+    pub(crate) fn new(group: Arc<Group>) -> Self {
+        Self { stage: Stage::TakingIn, group }
+    }
+
+    /// Tells the clients, and plans the first sweep and the deadline.
+    pub(crate) fn begin(&mut self, table: &mut Table) {
+        table.announce_shutdown();
+        let toolbox = table.toolbox_mut();
+        // It comes in the next turn, by when the driver has stopped accepting on its own.
+        toolbox.plan(Chore::SweepDraining, Duration::ZERO);
+        toolbox.plan(Chore::EndDrain, toolbox.limits().drain_timeout);
+    }
+
+    /// Takes the steps that have become possible, and plans the next sweep. The loop must have sent
+    /// its mail.
+    pub(crate) fn sweep(&mut self, table: &mut Table, has_listeners: bool) {
+        let (progress, loop_index) = (self.group.progress(), table.toolbox().loop_index());
+        if self.stage == Stage::TakingIn && !has_listeners {
+            self.stage = Stage::Serving;
+            progress.note_listeners_closed();
+            self.group.count_drained();
+        }
+        progress.set_outbound_at_work(loop_index, table.sweep_draining());
+        if self.stage == Stage::Serving && !progress.has_listeners() && !self.group.has_clients() {
+            self.stage = Stage::Served;
+            progress.note_served();
+        }
+        if progress.is_served() {
+            let is_needed = progress.is_outbound_at_work();
+            let outbound = if is_needed { Outbound::Needed } else { Outbound::Unneeded };
+            table.toolbox_mut().set_outbound(outbound);
+            if self.stage == Stage::Served {
+                self.stage = Stage::Dismissing;
+                table.announce_shutdown();
+            }
+        }
+        table.toolbox_mut().plan(Chore::SweepDraining, SWEEP_PERIOD);
+    }
+}
