@@ -143,3 +143,17 @@ fn a_listener_that_is_added_during_a_pause_waits_too() {
         assert!((ms(900)..ms(1100)).contains(&(rig.now() - start)));
     });
 }
+
+#[test]
+fn a_drain_answers_the_clients_that_the_accept_rate_has_kept_waiting() {
+    everywhere(|rig| {
+        let server = Server::new().loops(2).accept_rate(Rate::per_second(1));
+        let server = rig.start(server.listen(rig.address(), obliging().factory()));
+        let mut clients: Vec<_> = (0..30).map(|_| server.connect()).collect();
+        clients.iter_mut().for_each(|client| client.send("in\n"));
+        rig.assert_asleep();
+        server.handle().shutdown();
+        clients.into_iter().for_each(|mut client| client.expect_last("in\n"));
+        server.join();
+    });
+}

@@ -189,3 +189,33 @@ fn a_handler_sets_and_lifts_its_own_rate_which_follows_moves() {
         assert_took(rig, start, 250..280);
     });
 }
+
+#[test]
+fn a_drain_answers_the_requests_that_a_rate_has_held_back() {
+    everywhere(|rig| {
+        let server = rig.serve_with(messages(Rate::per_second(1)), echo_lines());
+        let mut client = server.connect();
+        client.send("read\n".repeat(50));
+        assert_eq!(client.line(), "read");
+        rig.assert_asleep();
+        client.send("unread\n".repeat(50));
+        rig.assert_asleep();
+        server.handle().shutdown();
+        client.expect_last(&("read\n".repeat(49) + &"unread\n".repeat(50)));
+        drop(client);
+        server.join();
+    });
+}
+
+#[test]
+fn a_client_that_has_finished_sending_is_answered_for_as_long_as_its_rate_takes() {
+    simulated(|rig| {
+        let server = rig.serve_with(messages(Rate::per_second(1)), echo_lines());
+        let (start, mut client) = (rig.now(), server.connect());
+        client.send("line\n".repeat(200));
+        client.half_close();
+        (0..200).for_each(|_| assert_eq!(client.line(), "line"));
+        client.expect_eof();
+        assert_took(rig, start, 199_000..201_000);
+    });
+}
