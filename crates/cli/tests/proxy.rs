@@ -45,3 +45,48 @@ fn the_clients_address_passes_through_two_gateways() {
     let (from, to) = (client.local_addr().unwrap().port(), front.address.port());
     assert_eq!(seen, format!("PROXY TCP4 127.0.0.1 127.0.0.1 {from} {to}\r\nhello"));
 }
+
+/// In how many seconds the socket between two ports sends its next keepalive probe, if it does.
+#[cfg(target_os = "linux")]
+fn next_probe(from: u16, to: u16) -> Option<u64> {
+    let (ports, start) = ([from, to].map(|port| format!(":{port:04X}")), std::time::Instant::now());
+    while start.elapsed() < support::PATIENCE {
+        for line in std::fs::read_to_string("/proc/net/tcp").unwrap().lines() {
+            let fields = Vec::from_iter(line.split_whitespace());
+            let is_it = fields[1].ends_with(&ports[0]) && fields[2].ends_with(&ports[1]);
+            // The timer of kind 1, which is shown while bytes are unacknowledged, hides the others.
+            match fields[5].split_once(':') {
+                Some(("00", _)) if is_it => return None,
+                Some(("02", ticks)) if is_it => {
+                    return Some(u64::from_str_radix(ticks, 16).unwrap() / 100);
+                }
+                _ => {}
+            }
+        }
+    }
+    panic!("the socket is not listed");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn keepalive_is_set_toward_the_client_and_toward_the_upstream() {
+    let cases: [(&[&str], _); 3] = [
+        (&[], Some(0..=60)),
+        (&["--keepalive", "1h"], Some(3000..=3600)),
+        (&["--keepalive", "0"], None),
+    ];
+    for (option, expected) in cases {
+        let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
+        let to = upstream.local_addr().unwrap();
+        let proxy = Server::start(&[&["proxy", "--to", &to.to_string()], option].concat());
+        let client = proxy.connect();
+        let (_relayed, from) = upstream.accept().unwrap();
+        let client_port = client.local_addr().unwrap().port();
+        for (from, to) in [(proxy.address.port(), client_port), (from.port(), to.port())] {
+            match (next_probe(from, to), &expected) {
+                (Some(seconds), Some(range)) => assert!(range.contains(&seconds), "{seconds}"),
+                (found, _) => assert_eq!(found.is_some(), expected.is_some(), "{option:?}"),
+            }
+        }
+    }
+}

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use spheromak_core::codec::{Codec, Decoded};
 use spheromak_core::{CloseReason, Connection, Context, Handler, LoopContext, Result};
 
 use super::bridge::Bridge;
@@ -44,6 +45,27 @@ pub(super) fn factory<F: Send + Sync>(
 ) -> impl FnMut() -> Client<F> + Send {
     let node = Arc::new(Node { backplane, bridge, on_status, outage: Mutex::new(None) });
     move || Client { node: node.clone(), stage: Stage::LoggingIn }
+}
+
+/// The server's replies, and an end after two heartbeats without any. A watch on silence, unlike a
+/// timer, waits for a server that is still taking a long message ahead of the PING.
+#[derive(Default)]
+pub(super) struct WatchedReplies(Replies);
+
+impl Codec for WatchedReplies {
+    type Frame<'a> = Value<'a>;
+
+    const READS_AHEAD: bool = Replies::READS_AHEAD;
+
+    fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<Value<'a>>> {
+        self.0.decode(input)
+    }
+
+    fn on_silence(&mut self, connection: &mut Connection<'_>, periods: u32) {
+        if periods >= 2 {
+            connection.abort_with(CloseReason::TimedOut);
+        }
+    }
 }
 
 fn command(connection: &mut Connection<'_>, words: &[impl AsRef<[u8]>]) {
@@ -94,7 +116,7 @@ impl<S: 'static, F> Handler<S> for Client<F>
 where
     F: Fn(&mut LoopContext<S>, Status<'_>) + Send + Sync + 'static,
 {
-    type Codec = Replies;
+    type Codec = WatchedReplies;
 
     fn on_open(&mut self, cx: &mut Context<Self, S>) {
         let Backplane { url, heartbeat, .. } = &self.node.backplane;
@@ -111,9 +133,7 @@ where
                 command(cx, &["PING"]);
             }
         });
-        cx.on_read_idle(heartbeat.saturating_mul(2), |connection| {
-            connection.abort_with(CloseReason::TimedOut);
-        });
+        cx.watch_silence(*heartbeat);
     }
 
     fn on_message(&mut self, cx: &mut Context<Self, S>, reply: Value<'_>) -> Result<()> {

@@ -209,6 +209,43 @@ fn a_silent_server_is_noticed_by_the_heartbeat() {
 }
 
 #[test]
+fn the_heartbeat_waits_through_a_freeze_and_for_a_server_that_slowly_takes_a_long_message() {
+    use std::io::Read;
+
+    spheromak::testing::simulate_seeds(0..10, |sim| {
+        let listener = sim.listen("127.0.0.1:6379").unwrap();
+        let (sender, is_up) = std::sync::mpsc::channel();
+        let backplane = Backplane::new("redis://127.0.0.1").unwrap().heartbeat(ms(5000));
+        let node = Server::new()
+            .loops(1)
+            .backplane(backplane, move |_, status| _ = sender.send(matches!(status, Status::Up)));
+        let node = sim.start(node).unwrap();
+        let mut broker = listener.accept().unwrap();
+        for reply in ["%0\r\n", "+PONG\r\n"] {
+            assert!(!broker.received().is_empty());
+            broker.send(reply);
+        }
+        sim.settle();
+        assert_eq!(is_up.try_recv(), Ok(true));
+
+        node.set_frozen(true);
+        sim.advance(ms(60_000));
+        node.set_frozen(false);
+        assert!(broker.received().ends_with(b"PING\r\n"));
+        broker.send("+PONG\r\n");
+
+        node.on_loop(0, |cx| cx.publish("room", vec![b'x'; MIB])).unwrap();
+        for _ in 0..40 {
+            broker.read_exact(&mut [0; 16 * KIB]).unwrap();
+            sim.advance(ms(1000));
+        }
+        assert_eq!(is_up.try_recv().ok(), None);
+        sim.advance(ms(10_000));
+        assert_eq!(is_up.try_recv(), Ok(false));
+    });
+}
+
+#[test]
 fn a_server_that_falls_behind_is_an_outage_and_holds_up_nobody() {
     on_tcp(|rig| {
         let broker = broker(rig, rig.address().into());
