@@ -70,7 +70,7 @@ REFUSALS = [
     ("RESP string", "redis", refuses(b"*1\r\n$600000000\r\n", b"-ERR Protocol error")),
     ("RESP inline command", "redis", refuses(b"x" * 70_000, b"-ERR Protocol error")),
     ("RESP read-ahead", "redis", endless_pipeline),
-    ("subscriber backlog", "redis", stalled_subscriber),
+    ("subscriber backlog", "redis --memory-budget 32MiB", stalled_subscriber),
     ("stored keys", "redis --max-memory 1000000", refuses(p.command(b"SET", b"k", bytes(2 * MIB)) + b"QUIT\r\n", b"-OOM")),
     ("HTTP head", "http", refuses(POST + b"X: " + b"x" * 70_000, b" 431 ")),
     ("HTTP fields", "http", refuses(POST + b"X: x\r\n" * 300 + b"\r\n", b" 431 ")),

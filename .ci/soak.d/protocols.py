@@ -101,10 +101,10 @@ def frame_head(first, size, masked):
     return head + bytes(4 if masked else 0)
 
 
-async def upgrade(stream):
+async def upgrade(stream, more_headers=b""):
     await stream.write(
         b"GET /ws HTTP/1.1\r\nHost: soak\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-        b"Sec-WebSocket-Key: c29hayBzb2FrIHNvYWsgIQ==\r\nSec-WebSocket-Version: 13\r\n\r\n"
+        b"Sec-WebSocket-Key: c29hayBzb2FrIHNvYWsgIQ==\r\nSec-WebSocket-Version: 13\r\n%s\r\n" % more_headers
     )
     await stream.expect_head(101)
 

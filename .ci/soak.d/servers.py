@@ -1,4 +1,4 @@
-"""Starts spheromak under a memory cap, and reads what it uses."""
+"""Starts spheromak under a cap on its address space, and reads what it uses."""
 
 import asyncio
 import os
@@ -8,15 +8,27 @@ import subprocess
 import tempfile
 import time
 
+import protocols
+
 MIB = 1 << 20
 MEMORY_CAP = 1024 * MIB
+
+
+def write_files(folder):
+    """Writes the file to serve, a certificate and its key. Returns the paths of the last two."""
+    with open(f"{folder}/file", "wb") as file:
+        file.write(protocols.FILE)
+    cert, key = f"{folder}/.cert", f"{folder}/.key"
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=soak -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    return cert, key
 
 
 class Server:
     def __init__(self, name, backend, *arguments, tls=None):
         self.name, self.tls, self.log = name, tls, tempfile.NamedTemporaryFile("r")
         command = [os.environ["SPHEROMAK"], *arguments, "--backend", backend, "--listen", "127.0.0.1:0"]
-        cap = lambda: resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+        cap = lambda: resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
         with open(self.log.name, "a") as log:
             self.process = subprocess.Popen(command, stderr=log, preexec_fn=cap)
         deadline = time.monotonic() + 10

@@ -7,12 +7,11 @@ import random
 import socket
 import ssl
 import struct
-import subprocess
 import tempfile
 import time
 
 import protocols as p
-from servers import MIB, Server
+from servers import MIB, Server, write_files
 
 Target = collections.namedtuple("Target", "server talk listener share_of_peak", defaults=(0, 1))
 PATIENCE = 60
@@ -22,11 +21,7 @@ KEPT_BYTES = 24 * MIB
 
 def start_servers(stack, backend):
     folder = stack.enter_context(tempfile.TemporaryDirectory())
-    with open(f"{folder}/file", "wb") as file:
-        file.write(p.FILE)
-    cert, key = f"{folder}/.cert", f"{folder}/.key"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=soak -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    cert, key = write_files(folder)
 
     def start(name, *arguments, **options):
         return stack.enter_context(Server(name, backend, *arguments, **options))
