@@ -261,7 +261,7 @@ fn a_message_is_not_published_before_the_writes_in_front_of_it() {
 #[test]
 fn a_subscriber_that_stops_reading_is_closed_and_the_publisher_goes_on() {
     const COUNT: usize = 1000;
-    let server = Server::start(&["redis"]);
+    let server = Server::start(&["redis", "--memory-budget", "32MiB"]);
     let (mut subscriber, mut publisher) = (Client::new(&server), Client::new(&server));
     subscriber.send("SUBSCRIBE c\n").expect("*3~$9~subscribe~$1~c~:1~");
     let payload = "x".repeat(1 << 16);
