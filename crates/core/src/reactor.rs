@@ -474,6 +474,8 @@ impl Reactor {
         self.table.evict_condemned();
         if self.relief.is_needed(&self.table) {
             self.relief.act(&mut self.table, &mut self.acceptors, self.shared.tidy_hooks());
+            // What one thread has freed is of no use to another, so each could keep a budget's worth.
+            self.return_free_memory();
             self.table.settle_account(self.topics.held_bytes());
         }
     }
@@ -551,6 +553,11 @@ impl Reactor {
         self.dialer.shrink();
         self.acceptors.shrink();
         self.shared.tidy_hooks().call_all(self.table.toolbox_mut());
+        self.return_free_memory();
+    }
+
+    /// Has the allocator give free pages back to the system, unless this is a simulation.
+    fn return_free_memory(&self) {
         if self.shared.group().host().is_none() {
             spheromak_driver::process::return_free_memory();
         }

@@ -7,7 +7,9 @@ use std::{env, fs, io};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-pub use crate::allocator::{merge_freed_memory_at_once, return_free_memory};
+pub use crate::allocator::{
+    fit_heaps_to_address_space, merge_freed_memory_at_once, return_free_memory,
+};
 
 /// Raises the soft limit on open descriptors to the hard one.
 pub fn raise_descriptor_limit() -> io::Result<()> {

@@ -327,7 +327,8 @@ impl<S: 'static> Server<S> {
 
     /// Runs the server as a program's main work, and returns when it has stopped.
     ///
-    /// It raises the soft descriptor limit to the hard one, and logs one line when it is ready.
+    /// It raises the soft descriptor limit to the hard one, and logs one line when it is ready. Under a
+    /// limit on the address space, it keeps glibc from reserving more than an eighth of that for its heaps.
     ///
     /// SIGINT or SIGTERM shuts it down gracefully. Further ones within half a second are the same
     /// request, and a later one ends the process at once. SIGHUP does nothing. Handlers that the
@@ -337,6 +338,7 @@ impl<S: 'static> Server<S> {
         if let Err(error) = spheromak_driver::process::raise_descriptor_limit() {
             log::warn!("cannot raise the descriptor limit: {error}");
         }
+        spheromak_driver::process::fit_heaps_to_address_space();
         let signals = DrainOnSignal::new()?;
         let running = self.start()?;
         signals.started(running.shared.group());
