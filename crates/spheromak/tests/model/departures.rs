@@ -14,6 +14,7 @@ use spheromak::testing::{Peer, Simulated, Simulation};
 use spheromak::{CloseReason, Context, Handler, Result, Server, Ticket};
 
 const SECOND: Duration = Duration::from_secs(1);
+const TICKET_LIMIT: Duration = Duration::from_secs(5);
 /// A handler that watches its peer pings it after this, and gives up after three times as long.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// The sleep in which a freeze begins is not counted either. No sleep ahead of a deadline is longer.
@@ -47,7 +48,7 @@ impl Handler for Waiter {
         let keep = |ticket| self.record.lock().unwrap().tickets.push(ticket);
         match order {
             "ticket" => keep(cx.ticket()),
-            "limited" => keep(cx.ticket_within(5 * SECOND, |_, cx| cx.send("too late"))),
+            "limited" => keep(cx.ticket_within(TICKET_LIMIT, |_, cx| cx.send("too late"))),
             "pause" => cx.pause(),
             "hold" => {
                 let hold = cx.hold_input();
@@ -80,6 +81,8 @@ struct Client {
     peer: Option<Peer>,
     /// Its handler has a heartbeat, and it gives no further order.
     is_watched: bool,
+    /// How many tickets with a deadline it has ordered.
+    limited_tickets: u32,
     /// How it has gone, and by when its connection must have closed.
     end: Option<(&'static str, Instant)>,
 }
@@ -130,12 +133,22 @@ impl Run<'_> {
         }
         self.sim.settle();
         let port = peer.address().ip().unwrap().port();
-        self.clients.push(Client { port, peer: Some(peer), is_watched, end: None });
+        self.clients.push(Client {
+            port,
+            peer: Some(peer),
+            is_watched,
+            limited_tickets: 0,
+            end: None,
+        });
     }
 
     fn order(&mut self, who: usize) {
-        if let Client { peer: Some(peer), is_watched: false, .. } = &mut self.clients[who] {
-            peer.send(format!("{}\n", ORDERS[self.random.usize(..ORDERS.len())]));
+        if let Client { peer: Some(peer), is_watched: false, limited_tickets, .. } =
+            &mut self.clients[who]
+        {
+            let order = ORDERS[self.random.usize(..ORDERS.len())];
+            *limited_tickets += u32::from(order == "limited");
+            peer.send(format!("{order}\n"));
             (0..self.random.u8(..30)).for_each(|_| _ = self.sim.step());
         }
     }
@@ -143,7 +156,6 @@ impl Run<'_> {
     fn leave(&mut self, who: usize) {
         let client = &mut self.clients[who];
         let mut peer = client.peer.take().unwrap();
-        // A limited ticket's answer is progress, and may come five seconds into a wait of a minute.
         let (how, seconds) = match self.random.u8(..5) {
             0 => {
                 peer.reset();
@@ -166,7 +178,9 @@ impl Run<'_> {
                 ("half-closed", 90)
             }
         };
-        client.end = Some((how, self.sim.now() + seconds * SECOND));
+        // The end of a limited ticket is progress, with which a wait begins again.
+        let bound = seconds * SECOND + client.limited_tickets * TICKET_LIMIT;
+        client.end = Some((how, self.sim.now() + bound));
     }
 
     fn freeze(&mut self) {
