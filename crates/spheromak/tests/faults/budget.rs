@@ -116,7 +116,7 @@ fn what_is_counted_is_what_is_held_and_comes_back_without_traffic() {
         LazyLock::force(&VALUE);
         let server = start(rig, 1, obedient());
         let (mut client, before) = (server.open().0, live_bytes());
-        tell(rig, &mut client, "join 4000");
+        tell(rig, &mut client, "join 1000");
         tell(rig, &mut client, "copy 40");
         rig.assert_asleep();
         let (held, real) = (held_bytes(&server), growth_since(before));
@@ -206,10 +206,11 @@ impl Codec for Roomy {
 #[test]
 fn subscriptions_count_against_their_connection() {
     everywhere(|rig| {
-        let server = start(rig, 1, obedient());
+        let server = Server::new().loops(1).memory_budget(3 * MIB);
+        let server = rig.start(server.listen(rig.address(), obedient().factory()));
         let ((mut greedy, id), (mut modest, _)) = (server.open(), server.open());
-        assert_eq!(modest.ask("charge 20"), "done");
-        tell(rig, &mut greedy, "join 40000");
+        assert_eq!(modest.ask("charge 1"), "done");
+        tell(rig, &mut greedy, "join 2000");
         rig.until_closed(1);
         assert_eq!(closes(), [(id, "over_budget")]);
         drop((greedy, modest));

@@ -133,7 +133,7 @@ impl Guest {
             }
             Order::Listen(lag) => _ = cx.subscribe_with("flood", lag),
             Order::Flood { count, bytes } => {
-                (0..count).for_each(|_| _ = cx.publish("flood", &FOREIGN_BYTES[..bytes]))
+                (0..count).for_each(|_| cx.publish("flood", &FOREIGN_BYTES[..bytes]))
             }
             Order::Tell(id, bytes) => _ = cx.send_to(id, &FOREIGN_BYTES[..bytes]),
             Order::Move(index) => cx.move_to(index % cx.loop_count()),
