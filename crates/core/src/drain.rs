@@ -10,16 +10,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::clock::nanos;
 use crate::group::Group;
 use crate::phase::Outbound;
 use crate::table::Table;
 use crate::timers::Chore;
+use crate::toolbox::Toolbox;
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(20);
+/// A UDP socket cannot say how many datagrams it holds, nor tell its peers to stop. So a drain waits
+/// until it is empty, but for no longer than this.
+const LONGEST_WAIT_FOR_DATAGRAMS: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    /// Clients may still wait at this loop's listeners.
+    /// Clients may still wait at this loop's listeners, or datagrams in its UDP sockets.
     TakingIn,
     /// The server has clients, or another loop has listeners.
     Serving,
@@ -31,28 +36,36 @@ enum Stage {
 
 pub(crate) struct Drain {
     stage: Stage,
+    began_at: u64,
     group: Arc<Group>,
 }
 
 impl Drain {
     pub(crate) fn new(group: Arc<Group>) -> Self {
-        Self { stage: Stage::TakingIn, group }
+        Self { stage: Stage::TakingIn, began_at: 0, group }
     }
 
     /// Tells the clients, and plans the first sweep and the deadline.
     pub(crate) fn begin(&mut self, table: &mut Table) {
         table.announce_shutdown();
         let toolbox = table.toolbox_mut();
+        self.began_at = toolbox.clock();
         // It comes in the next turn, by when the driver has stopped accepting on its own.
         toolbox.plan(Chore::SweepDraining, Duration::ZERO);
         toolbox.plan(Chore::EndDrain, toolbox.limits().drain_timeout);
     }
 
+    /// Whether UDP sockets that are still receiving may keep the drain going.
+    pub(crate) fn awaits_datagrams(&self, toolbox: &Toolbox) -> bool {
+        let longest = LONGEST_WAIT_FOR_DATAGRAMS.min(toolbox.limits().drain_timeout / 2);
+        toolbox.clock() - self.began_at < nanos(longest)
+    }
+
     /// Takes the steps that have become possible, and plans the next sweep. The loop must have sent
     /// its mail.
-    pub(crate) fn sweep(&mut self, table: &mut Table, has_listeners: bool) {
+    pub(crate) fn sweep(&mut self, table: &mut Table, is_taking_in: bool) {
         let (progress, loop_index) = (self.group.progress(), table.toolbox().loop_index());
-        if self.stage == Stage::TakingIn && !has_listeners {
+        if self.stage == Stage::TakingIn && !is_taking_in {
             self.stage = Stage::Serving;
             progress.note_listeners_closed();
             self.group.count_drained();

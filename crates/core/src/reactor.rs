@@ -485,9 +485,14 @@ impl Reactor {
         while let Some((id, stream)) = self.acceptors.next_waiting(self.table.toolbox_mut()) {
             self.on_accepted(state, id, Ok(stream));
         }
+        for socket in self.watches.udp_sockets() {
+            self.serve_watch(state, socket, Ready::READ);
+        }
+        let awaits_datagrams =
+            self.watches.take_had_datagrams() && self.drain.awaits_datagrams(self.toolbox());
         // What the last clients have sent to outbound connections must reach those before the drain does.
         self.exchange_mail();
-        self.drain.sweep(&mut self.table, self.acceptors.has_queues());
+        self.drain.sweep(&mut self.table, self.acceptors.has_queues() || awaits_datagrams);
         self.exchange_mail();
         if self.toolbox().outbound() == Outbound::Unneeded {
             self.dialer.give_up_attempts(&mut self.table);

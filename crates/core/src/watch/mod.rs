@@ -60,12 +60,14 @@ struct Entry {
 
 pub(crate) struct Watches {
     entries: BTreeMap<u64, Entry>,
+    /// A UDP socket has received since a drain last asked.
+    has_had_datagrams: bool,
     loop_index: u16,
 }
 
 impl Watches {
     pub(crate) fn new(loop_index: u16) -> Self {
-        Self { entries: BTreeMap::new(), loop_index }
+        Self { entries: BTreeMap::new(), has_had_datagrams: false, loop_index }
     }
 
     /// Begins to watch. `make_watcher` is told the new watch's id, by which it can change or end it.
@@ -171,6 +173,21 @@ impl Watches {
     /// Has the watch served in the next turn, whether or not its descriptor is ready.
     pub(crate) fn serve_soon(&self, toolbox: &mut Toolbox, id: WatchId) {
         toolbox.plan(Chore::ServeWatch(id.id), Duration::ZERO);
+    }
+
+    /// The numbers by which the driver knows the UDP sockets.
+    pub(crate) fn udp_sockets(&self) -> Vec<u64> {
+        self.entries.iter().filter(|(_, entry)| entry.sender.is_some()).map(|(&id, _)| id).collect()
+    }
+
+    #[inline]
+    pub(crate) fn note_datagram(&mut self) {
+        self.has_had_datagrams = true;
+    }
+
+    /// Returns whether a UDP socket has received since the last call.
+    pub(crate) fn take_had_datagrams(&mut self) -> bool {
+        std::mem::take(&mut self.has_had_datagrams)
     }
 
     /// Takes the watcher out, to run it. [Put it back](Self::put_watcher_back) afterwards.

@@ -126,6 +126,7 @@ impl<H: DatagramHandler<S>, S: 'static> Receiver<H, S> {
             Err(error) => return self.handler.fail(cx, error),
         };
         for (from, bytes) in batch {
+            cx.watches_mut().0.note_datagram();
             let Some(bytes) = bytes else {
                 let text =
                     format!("a datagram from {from} is over the limit of {} bytes", self.limit);

@@ -194,7 +194,9 @@ fn a_begun_proxy_header_is_waited_for_and_one_that_does_not_begin_is_not() {
 #[cfg(feature = "tls")]
 #[test]
 fn a_tls_handshake_is_finished_and_its_request_answered() {
-    everywhere(|rig| {
+    // The client has half a second to begin, which a busy machine could use up. The command's tests
+    // drain real sockets in the middle of handshakes.
+    simulated(|rig| {
         let tls = Tls::new();
         let listener = Listener::new(rig.address()).tls(tls.identity());
         let server = Server::new().loops(1).limits(no_deadline());

@@ -74,6 +74,38 @@ fn datagrams_from_empty_to_the_largest_come_back_whole() {
 }
 
 #[test]
+fn a_drain_answers_the_datagrams_that_wait() {
+    rig::on_udp(|rig| {
+        let server = serve(rig, "127.0.0.1:0");
+        let client = client_of(rig, &server);
+        server.holding(|| {
+            (0..200).for_each(|number| client.send(&[number]));
+            rig.assert_asleep();
+            server.handle().shutdown();
+        });
+        (0..200).for_each(|number| assert_eq!(client.receive(), [number]));
+        server.join();
+    });
+}
+
+#[test]
+fn datagrams_that_keep_coming_do_not_keep_a_drain_going() {
+    rig::simulated(|rig| {
+        let server = serve(rig, "127.0.0.1:0");
+        let (client, start) = (client_of(rig, &server), rig.now());
+        client.send(b"hello");
+        rig.assert_asleep();
+        server.handle().shutdown();
+        while server.handle().post(|_| {}).is_ok() {
+            assert!(rig.now() - start < rig::ms(1100), "the drain goes on");
+            client.send(b"more");
+            rig.pass(rig::ms(5));
+        }
+        assert!(rig.now() - start >= rig::ms(1000));
+    });
+}
+
+#[test]
 fn an_ipv6_sender_is_answered() {
     if let Err(error) = UdpSocket::bind("[::1]:0") {
         return io::Write::write_fmt(&mut io::stderr(), format_args!("SKIPPED IPv6: {error}\n"))
