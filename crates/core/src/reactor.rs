@@ -142,8 +142,10 @@ impl Reactor {
         self.topics.subscriptions(slot)
     }
 
+    /// What this thread has sent through handles comes before what is done with the topics.
     #[inline]
     pub(crate) fn topics_mut(&mut self) -> (&mut Topics, &mut Table) {
+        self.deliver_own_letters();
         (&mut self.topics, &mut self.table)
     }
 
@@ -269,6 +271,7 @@ impl Reactor {
     /// Waits, and then runs each phase once.
     pub(crate) fn turn(&mut self, state: &mut dyn Any, wait: Wait) -> io::Result<()> {
         self.toolbox_mut().driver.wait(wait)?;
+        let _at_desk = self.mailroom.sit_down();
         let is_rung = self.port().answer();
         self.turn.started = self.toolbox().driver.now();
         let started_at = self.toolbox().clock_at(self.turn.started);
@@ -570,6 +573,7 @@ impl Reactor {
 
     /// Runs the tasks that were accepted, closes every connection, and waits for the driver to confirm.
     pub(crate) fn finish(&mut self, state: &mut dyn Any) {
+        let _at_desk = self.mailroom.sit_down();
         self.toolbox_mut().advance_phase(Phase::Stopping);
         self.acceptors.close_all(self.table.toolbox_mut());
         self.port().refuse_tasks();
@@ -694,10 +698,40 @@ impl Reactor {
 
 /// Mail.
 impl Reactor {
-    /// Sends a letter by the end of the turn, behind what this loop has published so far.
-    pub(crate) fn mail(&mut self, to: ConnId, content: Content) -> Result<(), SendError> {
+    /// Sends a letter, behind all that this loop has sent and published so far. A connection on this
+    /// loop has it at once, and any other by the end of the turn.
+    pub(crate) fn mail(&mut self, to: ConnId, mut content: Content) -> Result<(), SendError> {
+        self.deliver_own_letters();
         self.send_publications();
-        self.mailroom.add_letter(to, content)
+        self.shared.post().admit(to, &mut content)?;
+        self.send_admitted(to, content);
+        Ok(())
+    }
+
+    fn send_admitted(&mut self, to: ConnId, content: Content) {
+        if let Some(slot) = self.table.find(to) {
+            self.catch_up(slot);
+            self.deliver(to, content);
+        } else {
+            self.send_publications();
+            self.mailroom.add_letter(to, content);
+        }
+    }
+
+    /// Delivers what handles on this thread have sent to this loop's connections. Call this before
+    /// anything else is sent, which would overtake that.
+    #[inline]
+    pub(crate) fn deliver_own_letters(&mut self) {
+        if self.mailroom.has_own_letters() {
+            self.deliver_own_letters_now();
+        }
+    }
+
+    #[cold]
+    fn deliver_own_letters_now(&mut self) {
+        for (to, content) in self.mailroom.take_own_letters() {
+            self.send_admitted(to, content);
+        }
     }
 
     /// Delivers what this loop has published to its own subscribers, and mails it to the other loops.
@@ -735,7 +769,8 @@ impl Reactor {
     /// Sends the outbox, and then delivers the inbox. In that order, what this loop has mailed to a
     /// connection that is moving here arrives before this loop can write to it directly.
     fn exchange_mail(&mut self) {
-        // What a callback has sent through a handle is older than what it published afterwards.
+        self.deliver_own_letters();
+        // What a callback has published through a handle is older than what it published afterwards.
         if self.topics.has_open_batch()
             && let Some(mail) = self.mailroom.collect_unless_arrival()
         {
@@ -752,6 +787,7 @@ impl Reactor {
     #[inline]
     pub(crate) fn deliver_waiting_publications(&mut self) {
         if self.mailroom.has_publications_waiting() {
+            self.deliver_own_letters();
             // The outbox stays where it can, so that this loop's publications travel as one batch.
             match self.mailroom.collect_unless_arrival() {
                 Some(mail) => self.deliver_all(mail),
@@ -774,22 +810,25 @@ impl Reactor {
     }
 
     fn deliver(&mut self, to: ConnId, content: Content) {
-        self.shared.post().uncount(to, &content);
-        let Some(slot) = self.table.find(to) else {
+        let slot = self.table.find(to);
+        if slot.is_none() || !matches!(content, Content::Call(_)) {
+            self.shared.post().uncount(to, &content);
+        }
+        let Some(slot) = slot else {
             return self.toolbox_mut().discard("a message", content);
         };
         self.topics.catch_up(&mut self.table, slot);
         match content {
             Content::Message(kind, payload) => {
-                self.table.get_mut(slot).deliver_message(kind, &payload)
+                self.table.get_mut(slot).deliver_message(kind, payload)
             }
-            Content::Raw(bytes) => self.table.get_mut(slot).deliver_bytes(&bytes),
+            Content::Raw(bytes) => self.table.get_mut(slot).deliver_raw(bytes),
             Content::Call(callback) => self.table.get_mut(slot).push_call(callback),
             Content::Answer(serial, answer) => {
-                self.table.get_mut(slot).store_answer(serial, answer)
+                self.table.get_mut(slot).receive_answer(serial, answer)
             }
             Content::Resolved(found) => self.dialer.resolved(&mut self.table, slot, found),
-            Content::AskDrain => self.table.get_mut(slot).promise_drain(),
+            Content::AskDrain => self.table.get_mut(slot).promise_room(),
             Content::ReleaseInput => self.table.get_mut(slot).remove_token(),
             Content::Close => self.for_writing(slot).close_from_elsewhere(),
             Content::Abort => self.table.get_mut(slot).abort(CloseReason::Aborted),
@@ -874,6 +913,8 @@ impl Reactor {
             "a part missed the end"
         );
         self.toolbox_mut().discard("a timer", timers);
+        let connection = self.table.get(slot);
+        self.shared.post().uncount_calls(connection.id(), connection.waiting_call_count());
         self.table.get_mut(slot).dismantle();
         if !self.table.get(slot).life().has_socket() {
             self.free(slot);

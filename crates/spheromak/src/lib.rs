@@ -17,7 +17,9 @@
 //!
 //! On every back end, and on default [`Limits`]:
 //!
-//! 1. Bytes leave in the order of the requests that caused them, also when some went to the pool.
+//! 1. A connection's replies leave in the order of its requests, also when some went to the pool. Each
+//!    sender's messages and calls keep their order, wherever the receiver lives, and wait for nobody
+//!    else's reply.
 //! 2. [`close`](Connection::close) delivers what was queued, and a peer's half-close drops no reply.
 //!    A [drain](Reactor::shutdown_server) answers all that had reached the server, and
 //!    what its deadline cuts ends in a reset.

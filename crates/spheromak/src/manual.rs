@@ -16,6 +16,7 @@ pages! {
     gateways: "docs/gateways.md",
     memory: "docs/memory.md",
     operating: "docs/operating.md",
+    order: "docs/order.md",
     threading: "docs/threading.md",
     toolkit: "docs/toolkit.md",
     tutorial: "docs/tutorial.md",

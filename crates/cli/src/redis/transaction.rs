@@ -203,18 +203,17 @@ pub fn exec(client: &mut Client, caller: &mut Caller<'_, '_>, _: Arguments<'_>) 
     if !keyspace.has_room(queue.growth_bytes) {
         return Err(discarded_because_of(&Full.into()));
     }
-    // A command that uses the connection can cause messages for it. The ticket keeps the reply
-    // ahead of them.
+    // A command that uses the connection can cause messages for it. They are to follow the reply.
     let uses_connection = queue.commands.iter().any(|(spec, _)| matches!(spec.run, Run::OnLoop(_)));
-    let ticket = uses_connection.then(|| caller.cx.ticket());
+    if uses_connection {
+        caller.cx.begin_message();
+    }
     let reply = queue.run(client, caller, &mut keyspace);
     let work_bytes = queue.bytes + keyspace.moved_bytes() + reply.len();
     drop(exclusive);
     caller.cx.note_work(work_bytes);
-    match ticket {
-        Some(ticket) => ticket.complete(|_, cx| reply.write_to(cx)),
-        None => reply.write_to(caller.cx),
-    }
+    reply.write_to(caller.cx);
+    caller.cx.end_message();
     Ok(())
 }
 

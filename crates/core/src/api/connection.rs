@@ -12,7 +12,8 @@ use spheromak_driver::Outgoing;
 use super::{ConnHandle, InputHold};
 use crate::codec::{Codec, Encoder, Raw};
 use crate::connection::{
-    ConnectionMut, ConnectionState, Hold, InputEnd, LARGE_BYTES, RateOf, encode, write_whole,
+    ConnectionMut, ConnectionState, Hold, InputEnd, LARGE_BYTES, RateOf, Written, encode,
+    write_whole,
 };
 use crate::directory::ConnId;
 use crate::error::{CloseReason, Error};
@@ -44,6 +45,7 @@ pub struct Connection<'a> {
     direct_from_bytes: usize,
     /// The input that is being decoded goes on behind the frame that is being handled.
     has_input_behind: bool,
+    pub(super) written: Written,
 }
 
 /// Writing.
@@ -61,13 +63,17 @@ impl Connection<'_> {
         let payload = payload.as_ref();
         if payload.len() >= DIRECT_BYTES {
             if std::ptr::fn_addr_eq(self.encoder(), Raw::encode as Encoder) {
-                return self.write(payload);
+                self.write(payload);
+                self.written = Written::Message;
+                return;
             }
             if !self.make_room(payload) {
                 return;
             }
         }
-        if let Err(error) = self.append(|queue, encoder| encode(encoder, kind, payload, queue)) {
+        if let Err(error) =
+            self.append(Written::Message, |queue, encoder| encode(encoder, kind, payload, queue))
+        {
             self.close_with(error);
         }
     }
@@ -89,10 +95,11 @@ impl Connection<'_> {
 
     /// Lets `write` append to the output. It is called from one place only, so that it is inlined.
     #[inline(always)]
-    fn append<T>(&mut self, write: impl FnOnce(&mut Outgoing, Encoder) -> T) -> T {
-        let connection = self.for_writing();
+    fn append<T>(&mut self, what: Written, write: impl FnOnce(&mut Outgoing, Encoder) -> T) -> T {
+        let before = std::mem::replace(&mut self.written, what);
+        let connection = self.reactor.for_writing(self.slot);
         let encoder = connection.encoder();
-        let (queue, follow_up_from) = connection.begin_write();
+        let (queue, follow_up_from) = connection.begin_write(before);
         let result = write(queue, encoder);
         if queue.len() >= follow_up_from {
             self.end_write();
@@ -102,7 +109,9 @@ impl Connection<'_> {
 
     #[inline(never)]
     fn end_write(&mut self) {
-        self.stored_mut().end_write();
+        let (written, mut connection) = (self.written, self.stored_mut());
+        connection.end_write();
+        connection.note_answer_written(written);
         self.reactor.table_mut().evict_condemned();
     }
 
@@ -122,29 +131,29 @@ impl Connection<'_> {
         let Some(sent_bytes) = self.for_writing().send_directly(bytes) else {
             return bytes;
         };
-        self.direct_from_bytes = usize::MAX;
+        (self.direct_from_bytes, self.written) = (usize::MAX, Written::Bytes);
         &bytes[sent_bytes..]
     }
 
     /// Lets `encode` append to the output buffer in place. Leave alone what is already in it.
     #[inline(always)]
     pub fn write_with<T>(&mut self, encode: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        self.append(|queue, _| write_whole(queue, encode))
+        self.append(Written::Bytes, |queue, _| write_whole(queue, encode))
     }
 
     /// Queues bytes as they are, by reference if they are many. In the
     /// [memory budget](crate::Limits::memory_bytes) they count once, however many queues hold them.
     pub fn write_shared(&mut self, bytes: &Bytes) {
         match self.stored_mut().share(bytes) {
-            Some(shared) => self.append(|queue, _| queue.push_counted(&shared)),
-            None => self.append(|queue, _| queue.push_shared(bytes)),
+            Some(shared) => self.append(Written::Bytes, |queue, _| queue.push_counted(&shared)),
+            None => self.append(Written::Bytes, |queue, _| queue.push_shared(bytes)),
         }
     }
 
     /// Queues a range of a file, which the kernel sends without a copy unless there is a filter.
     /// It counts as queued output. If the file turns out shorter, the connection closes with an error.
     pub fn send_file(&mut self, file: impl Into<Arc<File>>, range: Range<u64>) {
-        self.append(|queue, _| queue.push_file(file.into(), range));
+        self.append(Written::Bytes, |queue, _| queue.push_file(file.into(), range));
     }
 
     /// The function that frames the messages sent to this connection.
@@ -154,20 +163,30 @@ impl Connection<'_> {
     }
 
     /// Changes how the messages sent to this connection from now on are framed.
+    ///
+    /// The change has its place in the output: replies that are owed already, and messages from
+    /// elsewhere that pass them, are framed as before.
     pub fn set_encoder(&mut self, encoder: Encoder) {
-        self.for_writing().set_encoder(encoder);
+        let written = self.written;
+        self.for_writing().set_encoder(encoder, written);
     }
 
     /// Whether its output has gone over the [high-water mark](crate::Limits::high_water_bytes) and
     /// not yet back to half of it, in which case `on_drain` or `on_close` follows; or it is closing.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.stored().is_full() || self.is_closing()
+        self.stored().is_full() || self.is_closing() || self.stored().is_crowded()
     }
 
-    /// The output that the kernel has not taken.
+    /// The output that the kernel has not taken, with the messages from elsewhere that wait to join it.
     pub fn queued_bytes(&self) -> usize {
-        self.stored().queued_bytes()
+        self.stored().all_queued_bytes()
+    }
+
+    /// The part of the [queued bytes](Self::queued_bytes) that waits for this side rather than for the
+    /// peer: for an owed reply, for the end of a message, or for a protocol that can frame it.
+    pub fn deferred_bytes(&self) -> usize {
+        self.stored().deferred_bytes()
     }
 }
 
@@ -399,6 +418,7 @@ impl<'a> Connection<'a> {
             request_bytes: 0,
             direct_from_bytes: usize::MAX,
             has_input_behind: false,
+            written: Written::Nothing,
         }
     }
 
@@ -409,18 +429,26 @@ impl<'a> Connection<'a> {
 
     /// The connection as the table stores it.
     #[inline(always)]
-    fn stored(&self) -> &ConnectionState {
+    pub(super) fn stored(&self) -> &ConnectionState {
         self.reactor.table().get(self.slot)
     }
 
     #[inline(always)]
-    fn stored_mut(&mut self) -> ConnectionMut<'_> {
+    pub(super) fn stored_mut(&mut self) -> ConnectionMut<'_> {
         self.reactor.table_mut().get_mut(self.slot)
     }
 
-    #[inline(always)]
+    /// The connection, for a step that follows all that this callback has sent and published to it.
+    #[inline]
     pub(super) fn for_writing(&mut self) -> ConnectionMut<'_> {
-        self.reactor.for_writing(self.slot)
+        let mut connection = self.reactor.for_writing(self.slot);
+        connection.pass_own_messages(self.written);
+        connection
+    }
+
+    /// Whether this callback handles a frame whose size no late reply has been charged with.
+    pub(super) fn has_request(&self) -> bool {
+        self.request_bytes > 0
     }
 
     #[inline]
@@ -455,6 +483,7 @@ impl<'a> Connection<'a> {
     #[inline]
     pub(crate) fn note_request(&mut self, length: usize, is_last: bool) {
         self.request_bytes = length;
+        self.written = Written::Nothing;
         self.has_input_behind = !is_last;
         self.direct_from_bytes = if is_last { DIRECT_BYTES } else { ALWAYS_DIRECT_BYTES };
     }

@@ -131,8 +131,9 @@ impl<H, S> Context<'_, H, S> {
 impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
     /// Runs `job` on the worker pool, then `done` here with its result.
     ///
-    /// The job holds a place among the replies: what is written after this call waits, and what
-    /// `done` writes goes first. A connection's jobs run one after another. While too many are
+    /// The job holds a place among the replies: what the handler writes after this call waits, and
+    /// what `done` writes goes first. Messages from elsewhere pass it; see [`Connection::end_message`]
+    /// for when they cannot. A connection's jobs run one after another. While too many are
     /// outstanding its input pauses. A job runs even if the connection closes first; `done` then does not.
     pub fn offload<T: Send + 'static>(
         &mut self,
@@ -153,6 +154,7 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
     }
 
     fn add_job(&mut self, job: Box<dyn Callback>, order: Order) {
+        self.prepare_place();
         let (slot, request_bytes) = (self.slot(), self.take_request_bytes());
         let (jobs, connection) = self.connection.for_late_reply(slot);
         jobs.offload(connection, request_bytes, job, order);
@@ -160,6 +162,7 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
 
     /// Holds a place among the replies, to be filled from any thread or async task.
     pub fn ticket(&mut self) -> Ticket<H, S> {
+        self.prepare_place();
         let (slot, request_bytes) = (self.slot(), self.take_request_bytes());
         let (jobs, mut connection) = self.connection.for_late_reply(slot);
         let serial = connection.reserve(request_bytes, jobs.is_pool_full());
@@ -227,6 +230,7 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
         &mut self,
         next: impl FnOnce(H) -> (N, N::Codec) + Send + 'static,
     ) {
+        self.prepare_place();
         self.connection.for_writing().reserve_switch(callback::exchange(next));
     }
 

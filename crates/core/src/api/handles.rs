@@ -134,8 +134,9 @@ impl<S> fmt::Debug for LoopHandle<S> {
 
 /// Reaches a connection from any thread, wherever it moves. One thread's calls keep their order.
 ///
-/// They travel as mail, also from the connection's own loop. So what a callback writes through its
-/// context can overtake what it has sent through a handle.
+/// On a loop's thread they also keep it with [`send_to`](Reactor::send_to), [`call`](LoopContext::call)
+/// and [`disconnect`](Reactor::disconnect). They never land inside one of the connection's callbacks, so
+/// what a callback sends to its own connection through a handle follows all that it writes itself.
 #[derive(Clone)]
 pub struct ConnHandle {
     post: Arc<PostOffice>,
@@ -203,7 +204,7 @@ impl fmt::Debug for ConnHandle {
 
 /// A reply's place in a connection's output, from [`Context::ticket`].
 ///
-/// Later output waits for it, and so does a close. Dropping it unanswered closes the connection
+/// The handler's later output waits for it, and so does a close. Dropping it unanswered closes the connection
 /// with [`CloseReason::Unanswered`], after the replies before it: a client that counts on their
 /// order would take the next reply for this one. To say nothing on purpose, [`skip`](Self::skip) it.
 ///

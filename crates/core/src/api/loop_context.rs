@@ -104,6 +104,9 @@ impl<'a, S: 'static> LoopContext<'a, S> {
     /// Has `callback` run soon with the handler of connection `id`, on whichever loop that is.
     /// It is not run if the connection closes first. Nor is it if the handler is not an `H` by then,
     /// which is [reported](crate::Stats::ignored_calls).
+    ///
+    /// It keeps its order with this loop's messages to the connection. What it writes passes owed replies,
+    /// as those do; to answer a request in its place, use a [`Ticket`](crate::Ticket).
     pub fn call<H: Handler<S>>(
         &mut self,
         id: ConnId,
@@ -115,7 +118,7 @@ impl<'a, S: 'static> LoopContext<'a, S> {
     /// Opens a connection on this loop. A name is resolved on the pool, and each address is tried.
     ///
     /// The handler gets either `on_open` or `on_connect_failed`. What is sent to the id before that
-    /// waits for the connection. On a loop that is stopping it fails at once, and a handler that
+    /// follows what `on_open` writes. On a loop that is stopping it fails at once, and a handler that
     /// keeps trying there is soon dropped without a callback.
     pub fn connect(&mut self, target: impl Into<Target>, handler: impl Handler<S>) -> ConnId {
         let (dialer, table) = self.dialer_mut();

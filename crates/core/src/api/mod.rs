@@ -6,6 +6,7 @@ mod context;
 mod handles;
 mod loop_context;
 mod memory;
+mod ordering;
 mod reactor;
 mod stopping;
 mod timers;

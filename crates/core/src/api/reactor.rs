@@ -18,7 +18,8 @@ use crate::stats::Stats;
 impl Reactor {
     /// Queues a message for a connection on any loop, whose own encoder frames it.
     ///
-    /// One loop's messages to one connection keep their order. After [`SendError::Full`] the
+    /// One loop's messages, calls and closes for one connection keep their order, and pass the replies
+    /// that the receiver owes. They wait until it has had `on_open`. After [`SendError::Full`] the
     /// receiver's handler gets `on_drain` or `on_close`.
     pub fn send_to(&mut self, id: ConnId, payload: impl AsRef<[u8]>) -> Result<(), SendError> {
         self.send_to_as(id, 0, payload)
@@ -31,17 +32,20 @@ impl Reactor {
         kind: u8,
         payload: impl AsRef<[u8]>,
     ) -> Result<(), SendError> {
+        self.deliver_own_letters();
         match self.table().find(id) {
             Some(slot) => self.for_writing(slot).offer_message(kind, payload.as_ref()),
             None => self.mail(id, Content::Message(kind, payload.as_ref().to_vec().into())),
         }
     }
 
-    /// Closes a connection on any loop, after all that is queued for it.
+    /// Closes a connection on any loop, after all that is queued for it, and after the calls sent before.
     pub fn disconnect(&mut self, id: ConnId) {
-        match self.connection(id) {
-            Some(mut connection) => connection.close(),
-            None => _ = self.mail(id, Content::Close),
+        self.deliver_own_letters();
+        match self.table().find(id).map(|slot| (slot, self.for_writing(slot).waiting_item_count()))
+        {
+            Some((slot, 0)) => Connection::new(self, slot).close(),
+            _ => _ = self.mail(id, Content::Close),
         }
     }
 

@@ -14,6 +14,9 @@ use crate::topics::{Lag, Reach};
 
 impl Connection<'_> {
     /// Subscribes to a topic, with [`Lag::Disconnect`]. Returns whether it is new to this connection.
+    ///
+    /// Behind an owed reply, the topic's messages are kept until that reply and what this callback
+    /// writes have been queued. So a confirmation comes before them, and none is lost.
     pub fn subscribe(&mut self, topic: impl AsRef<[u8]>) -> bool {
         self.subscribe_with(topic, Lag::Disconnect)
     }
@@ -22,7 +25,11 @@ impl Connection<'_> {
     pub fn subscribe_with(&mut self, topic: impl AsRef<[u8]>, lag: Lag) -> bool {
         self.send_publications();
         let (slot, (topics, table)) = (self.slot(), self.topics_mut());
-        topics.subscribe(table, slot, topic.as_ref(), lag)
+        let is_new = topics.subscribe(table, slot, topic.as_ref(), lag);
+        if is_new {
+            self.stored_mut().start_subscription(topic.as_ref());
+        }
+        is_new
     }
 
     /// Leaves a topic. Returns whether it was subscribed.
@@ -33,7 +40,9 @@ impl Connection<'_> {
     /// A connection that closes leaves its topics by itself. Leaving them in `on_close` does no harm.
     pub fn unsubscribe(&mut self, topic: impl AsRef<[u8]>) -> bool {
         self.send_publications();
-        let (slot, (topics, table)) = (self.slot(), self.topics_mut());
+        let (slot, written) = (self.slot(), self.written);
+        self.for_writing().end_subscription(topic.as_ref(), written);
+        let (topics, table) = self.topics_mut();
         topics.unsubscribe(table, slot, topic.as_ref())
     }
 

@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 pub(crate) use account::Account;
 pub use charge::{Charge, OverBudget};
-pub(crate) use shares::SharedBytes;
+pub(crate) use shares::{SharedBytes, SharedCharge};
 pub(crate) use tab::{Standing, Tab};
 
 use crate::directory::ConnId;

@@ -71,6 +71,7 @@ pub(crate) trait Session: Any + Send {
     fn is_mid_message(&self) -> bool;
     fn has_messages(&self) -> bool;
     fn reads_ahead(&self) -> bool;
+    fn frames_messages(&self) -> bool;
     fn encoder(&self) -> Encoder;
 }
 
@@ -152,7 +153,12 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
                 }
                 Decoded::Skip(length) => length,
                 Decoded::Reply(reply, length) => {
-                    cx.write(reply);
+                    cx.note_request(length, false);
+                    if H::Codec::REPLIES_ARE_CONTROL {
+                        cx.write_control(reply);
+                    } else {
+                        cx.write(reply);
+                    }
                     length
                 }
                 Decoded::End(_) => {
@@ -227,6 +233,10 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
 
     fn reads_ahead(&self) -> bool {
         H::Codec::READS_AHEAD
+    }
+
+    fn frames_messages(&self) -> bool {
+        H::Codec::FRAMES_MESSAGES
     }
 
     fn encoder(&self) -> Encoder {

@@ -114,6 +114,16 @@ pub trait Codec: Default + Send + 'static {
     /// peer that keeps sending at such a place. Without any, it waits for a lull or for its deadline.
     const HAS_MESSAGES: bool = true;
 
+    /// Whether the protocol has room for messages that the peer has not asked for. HTTP has none.
+    ///
+    /// If not, messages from elsewhere wait until the connection [switches](crate::Context::switch) to
+    /// a codec that has, or is [given an encoder](Connection::set_encoder). A close drops them.
+    const FRAMES_MESSAGES: bool = true;
+
+    /// Whether each [`Decoded::Reply`] is a [control frame](Connection::write_control), which passes
+    /// owed replies. Otherwise it keeps its place among the replies.
+    const REPLIES_ARE_CONTROL: bool = false;
+
     /// Looks at the unconsumed input, which is never empty. It may rewrite the input in place.
     ///
     /// An error closes the connection, after the earlier replies and the
@@ -163,9 +173,11 @@ pub trait Codec: Default + Send + 'static {
 
     /// The peer has sent nothing for `periods` of the length given to
     /// [`Connection::watch_silence`]: 1 at the first call, 2 at the next, and so on until input comes.
-    /// A protocol with a heartbeat pings at the first, and gives up at the second.
+    /// A protocol with a heartbeat pings at the first, with [`Connection::send_control`], and gives up
+    /// at the second.
     ///
-    /// The count stays at 1 for as long as the peer keeps taking output that was ahead of the ping.
+    /// The count stays at 1 for as long as the peer keeps taking output that was ahead of the ping,
+    /// or the ping waits for the [end of a message](Connection::end_message).
     fn on_silence(&mut self, connection: &mut Connection<'_>, periods: u32) {
         let _ = (connection, periods);
     }

@@ -84,12 +84,18 @@ impl ConnectionMut<'_> {
         if self.life.is_dead() || self.must_switch_wait() {
             return None;
         }
-        self.state.extras.as_mut()?.replies.begin_answer()
+        let answer = self.state.extras.as_mut()?.replies.begin_answer()?;
+        self.state.encoder = self.foreign_encoder();
+        Some(answer)
     }
 
     /// Lets the output that waited behind the answer follow it. If the answer has failed, this drops
     /// all later replies and closes, because the peer would take the next reply for the missing one.
     pub(crate) fn end_answer(&mut self, result: Result<(), CloseReason>) {
+        if result.is_err() && self.extras().replies.is_mid_message() {
+            // The message will never end, and the peer would take anything else for its rest.
+            self.open_lobby().is_sending_message = true;
+        }
         if let Some(mut behind) = self.extras().replies.remove_answered()
             && result.is_ok()
             && self.own_destination() != Destination::Nowhere
@@ -111,6 +117,7 @@ impl ConnectionMut<'_> {
                 self.close_for_fault(reason);
             }
         }
+        self.apply_reached_changes();
     }
 
     /// Lets the input go on if few enough replies are owed.

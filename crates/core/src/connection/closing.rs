@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use super::lifecycle::{Failure, Pending, Step};
+use super::lobby::Item;
 use super::timeouts::Deadline;
 use super::{ConnectionMut, ConnectionState, Hold, Released};
 use crate::budget::OverBudget;
@@ -68,7 +69,7 @@ impl ConnectionState {
     fn next_step(&self) -> Step {
         let owes_last_words = self.filtering().is_some_and(|it| it.owes_last_words());
         self.life.next_step(Pending {
-            owes_replies: self.owes_replies(),
+            owes_replies: self.owes_replies() || self.has_foreign_output_due(),
             has_unsent_output: self.queued_bytes() > 0 || owes_last_words,
         })
     }
@@ -96,14 +97,14 @@ impl ConnectionMut<'_> {
         self.close(self.orderly_reason());
     }
 
-    /// Closes on behalf of another connection or thread, behind the calls that were sent before.
+    /// Closes on behalf of another connection or thread, behind all that was sent before, and never
+    /// in the middle of a callback.
     pub(crate) fn close_from_elsewhere(&mut self) {
-        match self.state.extras.as_mut().and_then(|extras| extras.calls.as_mut()) {
-            Some(calls) => {
-                calls.put_close_behind();
-                self.refuse_senders();
-            }
-            None => self.close(CloseReason::Closed),
+        if self.waiting_item_count() == 0 && self.session.is_some() {
+            self.close(CloseReason::Closed);
+        } else if !self.lobby().is_some_and(|lobby| lobby.has_close()) {
+            self.open_lobby().push(Item::Close, false);
+            self.refuse_senders();
         }
     }
 
@@ -121,7 +122,8 @@ impl ConnectionMut<'_> {
 
     /// Ends it in this turn, whatever is queued. The peer sees a reset if it misses anything.
     pub(crate) fn kill(&mut self, reason: CloseReason) {
-        let is_cut_short = self.queued_bytes() > 0 || self.owes_replies() || self.is_mid_relay();
+        let is_cut_short =
+            self.all_queued_bytes() > 0 || self.owes_replies() || self.is_mid_relay();
         let resets = is_cut_short || matches!(reason, CloseReason::Aborted | CloseReason::Stalled);
         self.die(reason, resets);
     }
@@ -226,6 +228,7 @@ impl ConnectionMut<'_> {
     pub(crate) fn seal(&mut self, reason: Option<CloseReason>) {
         self.extras().close_reason = reason;
         self.state.life.seal();
+        self.discard_foreign_output();
         self.flush();
     }
 

@@ -5,10 +5,10 @@ use spheromak_driver::Outgoing;
 use super::draining::Cutoff;
 use super::input::Unconsumed;
 use super::layers::{Filtering, Preamble};
+use super::lobby::Lobby;
 use super::marks::Marks;
 use super::memory::Holding;
 use super::moving::Addresses;
-use super::notices::Calls;
 use super::output::{OutputPool, Parked};
 use super::pace::Pace;
 use super::rates::Rates;
@@ -30,7 +30,7 @@ pub(super) struct Extras {
     pub(super) filtering: Option<Filtering>,
     pub(super) preamble: Option<Box<Preamble>>,
     pub(super) marks: Option<Box<Marks>>,
-    pub(super) calls: Option<Box<Calls>>,
+    pub(super) lobby: Option<Box<Lobby>>,
     pub(super) pace: Option<Box<Pace>>,
     pub(super) rates: Option<Box<Rates>>,
     pub(super) cutoff: Option<Box<Cutoff>>,
@@ -67,7 +67,7 @@ impl Extras {
             filtering,
             preamble,
             marks,
-            calls,
+            lobby,
             pace,
             rates,
             cutoff,
@@ -91,7 +91,7 @@ impl Extras {
             && filtering.is_none()
             && preamble.is_none()
             && marks.as_ref().is_none_or(|marks| marks.is_empty())
-            && calls.is_none()
+            && lobby.is_none()
             && pace.is_none()
             && rates.is_none()
             && cutoff.is_none()

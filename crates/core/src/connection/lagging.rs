@@ -29,7 +29,7 @@ impl ConnectionMut<'_> {
         let Some(sweeps) = self.lag_sweeps().filter(|_| !self.life.is_dead()) else {
             return;
         };
-        if self.queued_bytes() < self.toolbox.limits().backlog_bytes {
+        if self.all_queued_bytes() < self.toolbox.limits().backlog_bytes {
             self.extras().lag_sweeps = None;
             self.reclaim_extras();
         } else if sweeps < SWEEPS {

@@ -112,7 +112,7 @@ impl ConnectionMut<'_> {
         if self.life.has_ended() {
             return;
         }
-        let queued_bytes = self.queued_bytes();
+        let queued_bytes = self.all_queued_bytes();
         self.state.output.count_as(queued_bytes, self.toolbox.counters());
         if self.extras.is_some() || self.output.has_queue() {
             self.reborrow().recount_memory(0);
@@ -122,7 +122,7 @@ impl ConnectionMut<'_> {
     /// Counts again after a write, unless the output is still small. The flush counts in any case.
     #[inline]
     pub(crate) fn recount_if_large(&mut self) {
-        if self.queued_bytes() > self.toolbox.account.little_bytes() {
+        if self.all_queued_bytes() > self.toolbox.account.little_bytes() {
             self.reborrow().recount_memory(0);
         }
     }
@@ -159,6 +159,9 @@ impl ConnectionMut<'_> {
         if let Some(filtering) = &extras.filtering {
             sum += filtering.footprint();
         }
+        if let Some(lobby) = &extras.lobby {
+            sum += lobby.footprint();
+        }
         if let Some(parked) = &extras.parked {
             sum += parked.footprint();
         }
@@ -176,7 +179,7 @@ impl ConnectionMut<'_> {
         if self.life.has_ended() {
             return;
         }
-        let queued_bytes = self.queued_bytes();
+        let queued_bytes = self.all_queued_bytes();
         self.state.output.count_as(queued_bytes, self.toolbox.counters());
         let mut footprint = self.footprint();
         footprint += own(coming_bytes);
@@ -200,7 +203,7 @@ impl ConnectionMut<'_> {
     }
 
     fn show_on_tab(&mut self, footprint: Footprint, coming_bytes: usize) {
-        let queued_bytes = self.queued_bytes();
+        let queued_bytes = self.all_queued_bytes();
         let extras = self.state.extras.get_or_insert_with(|| self.spares.take_extras());
         let Holding { tab, counts, luggage } = &mut extras.holding;
         let tab = tab.get_or_insert_with(|| self.toolbox.account.budget().new_tab());
@@ -310,6 +313,9 @@ impl ConnectionMut<'_> {
         self.abort(CloseReason::OverBudget);
         self.state.output.take_queue();
         self.extras().parked = None;
+        if let Some(lobby) = self.state.lobby_mut() {
+            lobby.discard_output();
+        }
         self.discard_input();
         self.recount_memory(0);
     }

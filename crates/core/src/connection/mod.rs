@@ -2,26 +2,30 @@
 //! runs no callback: it says which one is due.
 //!
 //! [`ConnectionState`] is what the table stores. It is made of small types that each own their fields:
-//! `lifecycle`, `holds`, `notices`, `input`, `output`, `replies`, `marks` and `layers`, the rarer of
-//! them in `extras`.
+//! `lifecycle`, `holds`, `notices`, `input`, `output`, `replies`, `lobby`, `marks` and `layers`, the
+//! rarer of them in `extras`.
 //!
 //! [`ConnectionMut`] is that state together with the loop's toolbox. Its methods are where those types
 //! meet the driver and the timers: `opening`, `receiving`, `writing`, `sending`, `answering`,
-//! `filtering`, `relaying`, `switching`, `timeouts`, `pace`, `rates`, `waits`, `departure`,
-//! `memory`, `moving`, `draining` and `closing`.
+//! `foreign`, `boundaries`, `filtering`, `relaying`, `switching`, `timeouts`, `pace`, `rates`, `waits`,
+//! `departure`, `memory`, `moving`, `draining` and `closing`.
 
 mod agenda;
 mod answering;
+mod boundaries;
+mod burst;
 mod closing;
 mod departure;
 mod draining;
 mod extras;
 mod filtering;
+mod foreign;
 mod holds;
 mod input;
 mod lagging;
 mod layers;
 mod lifecycle;
+mod lobby;
 mod marks;
 mod memory;
 mod moving;
@@ -37,14 +41,17 @@ mod relaying;
 mod replies;
 mod sending;
 mod skipping;
+mod stretch;
 mod switching;
 mod timeouts;
 mod waits;
 mod writing;
 
 pub(crate) use agenda::{Agenda, Need};
+pub(crate) use burst::Burst;
 pub(crate) use closing::{Ending, Outcome};
 pub(crate) use extras::Spares;
+pub(crate) use foreign::Turn;
 pub(crate) use holds::Hold;
 pub(crate) use lifecycle::{InputEnd, Released};
 pub(crate) use memory::LARGE_BYTES;
@@ -52,13 +59,13 @@ pub(crate) use published::FramedRun;
 pub(crate) use rates::RateOf;
 pub(crate) use receiving::{AtEof, Intake};
 pub(crate) use replies::Answer;
+pub(crate) use stretch::Written;
 pub(crate) use timeouts::sweep_period;
 pub(crate) use writing::{encode, write_whole};
 
-use crate::callback::{Callback, Session};
+use crate::callback::Session;
 use crate::codec::{Codec, Encoder, Raw};
 use crate::directory::{ConnId, Entry};
-use crate::error::CloseReason;
 use crate::toolbox::Toolbox;
 use extras::Extras;
 use holds::Holds;
@@ -157,7 +164,7 @@ impl ConnectionState {
         self.is_full
     }
 
-    /// All of its output that the kernel has not taken.
+    /// Its output that the kernel has not taken, but for what waits in its lobby.
     #[inline]
     pub(crate) fn queued_bytes(&self) -> usize {
         let Some(extras) = &self.extras else {
@@ -176,13 +183,10 @@ impl ConnectionState {
     /// Whether the handler has no reply under way that closing would cut short.
     fn owes_nothing(&self) -> bool {
         let marks = self.extras.as_ref().and_then(|extras| extras.marks.as_ref());
-        !self.owes_replies() && !self.is_full && marks.is_none_or(|marks| !marks.is_awaited())
-    }
-
-    /// Whether closures from others wait to run.
-    #[inline]
-    pub(crate) fn has_calls(&self) -> bool {
-        self.extras.as_ref().is_some_and(|extras| extras.calls.is_some())
+        !self.owes_replies()
+            && !self.is_writing_message()
+            && !self.is_full
+            && marks.is_none_or(|marks| !marks.is_awaited())
     }
 
     /// Takes the handler out, for one of its callbacks. There is none after a switch has panicked.
@@ -286,25 +290,6 @@ impl<'a> ConnectionMut<'a> {
     pub(crate) fn remove_token(&mut self) {
         self.state.holds.remove_token();
         self.schedule_service();
-    }
-
-    /// Queues a closure that another connection or thread has sent to the handler.
-    pub(crate) fn push_call(&mut self, call: Box<dyn Callback>) {
-        self.extras().calls.get_or_insert_default().push(call);
-        self.schedule_service();
-    }
-
-    /// The next closure to run. After the last, a close that waited behind them begins.
-    pub(crate) fn pop_call(&mut self) -> Option<Box<dyn Callback>> {
-        if self.life.is_dead() {
-            return None;
-        }
-        let calls = &mut self.state.extras.as_mut()?.calls;
-        let call = calls.as_mut()?.pop();
-        if call.is_none() && calls.take()?.is_close_behind() {
-            self.close(CloseReason::Closed);
-        }
-        call
     }
 
     /// The last step of a full service: the driver reads or stops reading, and spare memory goes back.

@@ -1,9 +1,5 @@
 //! The callbacks that a handler is owed, beside those for its input and output.
 
-use std::collections::VecDeque;
-
-use crate::callback::Callback;
-
 bitflags::bitflags! {
     #[derive(Clone, Copy, Default)]
     struct Bits: u8 {
@@ -11,16 +7,27 @@ bitflags::bitflags! {
         const OWES_SHUTDOWN = 2;
         const HAS_TOLD_SHUTDOWN = 4;
         const CLOSES_WHEN_IDLE = 8;
+        const FRAMES_NO_MESSAGES = 64;
         /// It was accepted, and its codec has had no input yet.
         const AWAITS_FIRST_REQUEST = 128;
     }
 }
 
-/// Whether `on_moved` and `on_shutdown` are owed, and the usual answer to the latter.
+/// Whether `on_moved` and `on_shutdown` are owed, and the usual answer to the latter. A spare bit
+/// says whether the handler's protocol can frame messages from elsewhere.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Notices(Bits);
 
 impl Notices {
+    #[inline]
+    pub(super) fn frames_messages(self) -> bool {
+        !self.0.contains(Bits::FRAMES_NO_MESSAGES)
+    }
+
+    pub(super) fn set_frames_messages(&mut self, frames_messages: bool) {
+        self.0.set(Bits::FRAMES_NO_MESSAGES, !frames_messages);
+    }
+
     pub(super) fn owe_moved(&mut self) {
         self.0.insert(Bits::OWES_MOVED);
     }
@@ -86,31 +93,5 @@ impl Notices {
 
     pub(super) fn awaits_first_request(self) -> bool {
         self.0.contains(Bits::AWAITS_FIRST_REQUEST)
-    }
-}
-
-/// Closures that others have sent to the handler, which run at the connection's next service.
-#[derive(Default)]
-pub(super) struct Calls {
-    queue: VecDeque<Box<dyn Callback>>,
-    /// A close came behind them. It waits, so that what they write still goes out.
-    is_close_behind: bool,
-}
-
-impl Calls {
-    pub(super) fn push(&mut self, call: Box<dyn Callback>) {
-        self.queue.push_back(call);
-    }
-
-    pub(super) fn pop(&mut self) -> Option<Box<dyn Callback>> {
-        self.queue.pop_front()
-    }
-
-    pub(super) fn put_close_behind(&mut self) {
-        self.is_close_behind = true;
-    }
-
-    pub(super) fn is_close_behind(&self) -> bool {
-        self.is_close_behind
     }
 }

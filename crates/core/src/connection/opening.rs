@@ -29,6 +29,7 @@ impl ConnectionState {
             self.role = if session.reads_ahead() { Role::ServerReadingAhead } else { Role::Server };
         }
         self.encoder = session.encoder();
+        self.notices.set_frames_messages(session.frames_messages());
         self.session = Some(session);
     }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::Arc;
 
-use bytes::Bytes;
 use spheromak_driver::{Footprint, Outgoing};
 
-use super::memory::own;
+use super::Burst;
 use crate::buffer_pool::BufferPool;
 use crate::counters::Counters;
 
@@ -131,30 +131,31 @@ fn saturated(count: usize) -> u32 {
     count.try_into().unwrap_or(u32::MAX)
 }
 
-/// Framed messages that wait while the connection is full, and of which the oldest may be dropped.
+/// Published messages that wait while the connection is full, and of which the oldest may be dropped.
 #[derive(Default)]
 pub(super) struct Parked {
-    pieces: VecDeque<Bytes>,
+    bursts: VecDeque<Arc<Burst>>,
     bytes: usize,
 }
 
 impl Parked {
-    /// Keeps `piece` whatever its size, and as many of the newest before it as fit in `keep_bytes`.
-    pub(super) fn push(&mut self, piece: Bytes, keep_bytes: usize) {
-        while self.bytes + piece.len() > keep_bytes
-            && let Some(oldest) = self.pieces.pop_front()
+    /// Keeps `burst` whatever its size, and as many of the newest before it as fit in `keep_bytes`.
+    pub(super) fn push(&mut self, burst: Arc<Burst>, keep_bytes: usize) {
+        while self.bytes + burst.least_framed_bytes() > keep_bytes
+            && let Some(oldest) = self.bursts.pop_front()
         {
-            self.bytes -= oldest.len();
+            self.bytes -= oldest.least_framed_bytes();
         }
-        self.bytes += piece.len();
-        self.pieces.push_back(piece);
+        self.bytes += burst.least_framed_bytes();
+        self.bursts.push_back(burst);
     }
 
     pub(super) fn footprint(&self) -> Footprint {
-        own(self.bytes + self.pieces.capacity() * size_of::<Bytes>())
+        let own_bytes = self.bursts.capacity() * size_of::<Arc<Burst>>();
+        Footprint { own_bytes, shared_bytes: self.bytes }
     }
 
-    pub(super) fn into_pieces(self) -> impl Iterator<Item = Bytes> {
-        self.pieces.into_iter()
+    pub(super) fn into_bursts(self) -> impl Iterator<Item = Arc<Burst>> {
+        self.bursts.into_iter()
     }
 }

@@ -59,9 +59,9 @@ impl ConnectionMut<'_> {
         {
             let addition =
                 addition.get_or_insert_with(|| self.toolbox.account.append_shared(row, bytes));
-            self.deliver(|queue| queue.push_addition(addition));
+            self.deliver_with(|queue| queue.push_addition(addition));
         } else {
-            self.deliver(|queue| queue.push_counted(bytes));
+            self.deliver_with(|queue| queue.push_counted(bytes));
         }
     }
 }

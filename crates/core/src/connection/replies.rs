@@ -1,7 +1,8 @@
 //! Replies that come late, kept in the order of their requests.
 //!
-//! A job, a ticket or a switch of handlers takes a *place* in the output. What is written later
-//! waits behind that place. The place's *answer* is written when the place has reached the front.
+//! A job, a ticket or a switch of handlers takes a *place* in the output. What the connection
+//! itself writes later waits behind that place. The place's *answer* is written when the place has
+//! reached the front.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -11,7 +12,9 @@ use bytes::Bytes;
 use spheromak_driver::{Footprint, Outgoing};
 
 use super::memory::own;
+use super::stretch::{Change, Stretch};
 use crate::callback::{Callback, Exchange};
+use crate::codec::Encoder;
 use crate::error::CloseReason;
 use crate::strand::Strand;
 
@@ -33,6 +36,8 @@ pub(super) struct Place {
     behind: Option<Box<Outgoing>>,
     /// Its share of the waiting bytes.
     counted_bytes: usize,
+    /// What is known about the output behind it.
+    stretch: Stretch,
     /// Its share of the footprint.
     counted_footprint: Footprint,
 }
@@ -66,6 +71,12 @@ pub(super) struct Replies {
     /// The sum over all the places.
     footprint: Footprint,
     strand: Option<Arc<Strand>>,
+    /// What is known about the output before the first place.
+    front: Stretch,
+    /// The encoder in force before the first place, while another has been chosen behind some place.
+    front_encoder: Option<Encoder>,
+    /// While a call runs: what it has written, which is to pass all the places.
+    passing: Option<Box<Outgoing>>,
 }
 
 impl Replies {
@@ -84,7 +95,7 @@ impl Replies {
 
     #[inline]
     pub(super) fn waiting_bytes(&self) -> usize {
-        self.waiting_bytes
+        self.waiting_bytes + self.passing.as_ref().map_or(0, |passing| passing.len())
     }
 
     pub(super) fn request_bytes(&self) -> usize {
@@ -96,6 +107,9 @@ impl Replies {
     pub(super) fn footprint(&self) -> Footprint {
         let mut sum = self.footprint;
         sum += own(self.request_bytes + self.places.len() * size_of::<Place>());
+        if let Some(passing) = &self.passing {
+            sum += passing.footprint();
+        }
         sum
     }
 
@@ -144,6 +158,7 @@ impl Replies {
                 behind: None,
                 counted_bytes: 0,
                 counted_footprint: own(0),
+                stretch: Stretch::default(),
             },
         );
         self.request_bytes += request_bytes;
@@ -171,11 +186,12 @@ impl Replies {
     }
 
     /// The answer of the first place, if that has come. The place stays while its answer is written,
-    /// so that messages from elsewhere still find the end of the output.
+    /// so that the output behind it still waits.
     pub(super) fn begin_answer(&mut self) -> Option<Answer> {
         debug_assert!(!self.is_answering(), "answers are written one at a time");
         let answer = self.places.front_mut()?.answer.take()?;
         self.answering = Some(0);
+        self.front.begin_answer(matches!(answer, Answer::Switch(_)));
         Some(answer)
     }
 
@@ -185,6 +201,7 @@ impl Replies {
         self.request_bytes -= place.request_bytes;
         self.waiting_bytes -= place.counted_bytes;
         self.footprint -= place.counted_footprint;
+        self.stretch_at_cursor().join(place.stretch);
         place.behind
     }
 
@@ -198,6 +215,7 @@ impl Replies {
         let later = self.places.split_off(self.places.len().min(index + 1));
         if let Some(place) = self.places.get_mut(index) {
             (place.behind, place.counted_bytes, place.counted_footprint) = (None, 0, own(0));
+            place.stretch = Stretch::default();
         }
         let places = self.places.iter();
         self.request_bytes = places.clone().map(|place| place.request_bytes).sum();
@@ -216,6 +234,79 @@ impl Replies {
     pub(super) fn trim(&mut self) {
         debug_assert!(self.is_empty() && !self.is_answering());
         self.places.shrink_to(128);
+        (self.front, self.front_encoder, self.passing) = Default::default();
         self.strand.take_if(|strand| Arc::strong_count(strand) > 1);
+    }
+}
+
+/// What foreign output has to know, since it passes the places.
+impl Replies {
+    #[inline]
+    pub(super) fn has_answer_in_front(&self) -> bool {
+        self.places.front().is_some_and(|place| place.answer.is_some())
+    }
+
+    /// Whether an answer is being written, or will be at the next service.
+    #[inline]
+    pub(super) fn is_answer_due(&self) -> bool {
+        self.is_answering() || self.has_answer_in_front()
+    }
+
+    /// Whether the first place is inside a message.
+    #[inline]
+    pub(super) fn is_mid_message(&self) -> bool {
+        !self.is_empty() && self.front.is_mid_message()
+    }
+
+    /// The stretch that the connection itself writes to now.
+    pub(super) fn stretch_at_cursor(&mut self) -> &mut Stretch {
+        match self.cursor().checked_sub(1) {
+            Some(index) => &mut self.places[index].stretch,
+            None => &mut self.front,
+        }
+    }
+
+    pub(super) fn take_reached_changes(&mut self) -> Vec<Change> {
+        self.front.take_changes()
+    }
+
+    #[inline]
+    pub(super) fn front_encoder(&self) -> Option<Encoder> {
+        self.front_encoder
+    }
+
+    /// Another encoder is about to be chosen behind a place, and replaces the `present` one there.
+    pub(super) fn keep_front_encoder(&mut self, present: Encoder) {
+        self.front_encoder.get_or_insert(present);
+    }
+
+    pub(super) fn change_front_encoder(&mut self, encoder: Encoder) {
+        if let Some(front_encoder) = &mut self.front_encoder {
+            *front_encoder = encoder;
+        }
+    }
+
+    /// The encoder in force behind the last place, unless there has been only one all along.
+    pub(super) fn last_encoder(&mut self) -> Option<Encoder> {
+        self.front_encoder?;
+        let chosen = self.places.iter().rev().find_map(|place| place.stretch.encoder());
+        chosen.or_else(|| self.front_encoder.take())
+    }
+
+    pub(super) fn begin_passing(&mut self) {
+        self.passing = Some(Box::default());
+    }
+
+    #[inline]
+    pub(super) fn has_passing(&self) -> bool {
+        self.passing.is_some()
+    }
+
+    pub(super) fn passing(&mut self) -> &mut Outgoing {
+        self.passing.as_mut().expect("a call is running")
+    }
+
+    pub(super) fn take_passing(&mut self) -> Option<Box<Outgoing>> {
+        self.passing.take()
     }
 }

@@ -6,11 +6,11 @@ use super::ConnectionMut;
 use crate::error::{Error, Skipped};
 
 impl ConnectionMut<'_> {
-    /// Skips a message that was sent to this connection alone.
+    /// Skips a message that was framed for this connection alone.
     #[cold]
-    pub(super) fn skip_for(&mut self, error: Error) {
+    pub(super) fn skip_for(&mut self, topic: Option<&[u8]>, error: Error) {
         let reason = self.toolbox.guard("an encoder's error", move || error.to_string());
-        let skipped = Skipped::new(None, reason.as_deref().unwrap_or("the encoder panicked"));
+        let skipped = Skipped::new(topic, reason.as_deref().unwrap_or("the encoder panicked"));
         let id = self.id;
         self.toolbox.log(log::Level::Warn, format_args!("for connection {id}, {skipped}"));
         self.note_skipped(&skipped);

@@ -44,7 +44,13 @@ impl ConnectionMut<'_> {
         if changes_type {
             self.drop_timers_of(old_name);
         }
+        let encoder = new.encoder();
         self.state.install_session(new);
+        self.extras().replies.change_front_encoder(encoder);
+        if let Some(lobby) = self.state.lobby_mut() {
+            lobby.is_shaking_hands = false;
+            self.schedule_service();
+        }
 
         // The new codec has not seen the buffered input, and the new handler has heard nothing yet.
         self.extras().input.set_too_little(false);

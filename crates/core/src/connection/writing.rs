@@ -2,11 +2,13 @@
 //!
 //! A connection's *own* writes are its handler's. They are never refused, and they pause its input.
 //! *Foreign* output comes from other connections, threads and topics. It is counted as a backlog
-//! while the connection is full, and its senders are refused at the limit.
+//! while the connection is full, and its senders are refused at the limit. `foreign` has its order.
 
 use bytes::Bytes;
 use spheromak_driver::Outgoing;
 
+use super::lobby::{Lobby, Piece};
+use super::stretch::Written;
 use super::timeouts::{DEADLOCK_TIMEOUT, Deadline};
 use super::{ConnectionMut, ConnectionState, Hold, LARGE_BYTES, Need, Role};
 use crate::budget::{Pressure, SharedBytes};
@@ -22,6 +24,8 @@ pub(super) enum Destination {
     Queue,
     /// Behind the owed reply with this index.
     BehindReply(usize),
+    /// To what the running call writes, which is to pass the owed replies.
+    Passing,
     /// The connection takes no more output.
     Nowhere,
 }
@@ -38,23 +42,12 @@ impl ConnectionState {
     pub(super) fn own_destination(&self) -> Destination {
         let replies = self.extras.as_ref().map(|extras| &extras.replies);
         let is_answering = replies.is_some_and(|replies| replies.is_answering());
-        if self.life.takes_output() || (is_answering && !self.life.is_sealed()) {
+        if self.life.takes_output() && replies.is_some_and(|replies| replies.has_passing()) {
+            Destination::Passing
+        } else if self.life.takes_output() || (is_answering && !self.life.is_sealed()) {
             Destination::behind(replies.map_or(0, |replies| replies.cursor()))
         } else {
             Destination::Nowhere
-        }
-    }
-
-    /// Foreign output goes to the very end, also while an earlier reply is being written.
-    #[inline]
-    fn foreign_destination(&self) -> Destination {
-        match &self.extras {
-            _ if !self.life.takes_output() => Destination::Nowhere,
-            None => Destination::Queue,
-            Some(extras) => match &extras.calls {
-                Some(calls) if calls.is_close_behind() => Destination::Nowhere,
-                _ => Destination::behind(extras.replies.len()),
-            },
         }
     }
 }
@@ -62,16 +55,17 @@ impl ConnectionState {
 impl<'a> ConnectionMut<'a> {
     /// Begins a write of its own. Returns the queue to append to, and the length from which the
     /// caller must then call [`end_write`](Self::end_write). Most writes end below that.
+    /// The callback has last `written` this.
     #[inline(always)]
-    pub(crate) fn begin_write(self) -> (&'a mut Outgoing, usize) {
+    pub(crate) fn begin_write(self, written: Written) -> (&'a mut Outgoing, usize) {
         // Every reply of a batch but the first finds all this so, and has nothing more to do.
         let is_routine = self.life.takes_output()
             && self.need != Need::Nothing
-            && !self.owes_replies()
+            && self.extras.as_ref().is_none_or(|it| it.replies.is_empty() && it.lobby.is_none())
             && self.output.has_queue();
         if !is_routine {
             let Self { state, slot, toolbox, spares, agenda } = self;
-            return Self::new(state, slot, toolbox, spares, agenda).begin_other_write();
+            return Self::new(state, slot, toolbox, spares, agenda).begin_other_write(written);
         }
         let room =
             self.toolbox.limits().high_water_bytes.saturating_sub(self.output.in_flight_bytes());
@@ -79,7 +73,8 @@ impl<'a> ConnectionMut<'a> {
     }
 
     #[inline(never)]
-    fn begin_other_write(self) -> (&'a mut Outgoing, usize) {
+    fn begin_other_write(mut self, written: Written) -> (&'a mut Outgoing, usize) {
+        self.pass_own_messages(written);
         let destination = self.own_destination();
         (self.into_queue(destination), 0)
     }
@@ -89,9 +84,15 @@ impl<'a> ConnectionMut<'a> {
         self.note_written(destination);
         if destination != Destination::Nowhere {
             self.schedule_flush();
-            if self.is_over_high_water() {
-                self.push_back_own();
-            }
+            self.check_own_output();
+        }
+    }
+
+    /// Pauses its input if its own writes have queued too much.
+    #[inline]
+    pub(crate) fn check_own_output(&mut self) {
+        if self.is_over_high_water() {
+            self.push_back_own();
         }
     }
 
@@ -108,6 +109,9 @@ impl<'a> ConnectionMut<'a> {
             Destination::BehindReply(index) => {
                 self.state.extras.as_mut().expect("it owes a reply").replies.behind(index)
             }
+            Destination::Passing => {
+                self.state.extras.as_mut().expect("it owes a reply").replies.passing()
+            }
             Destination::Nowhere => &mut self.spares.void,
         }
     }
@@ -115,7 +119,7 @@ impl<'a> ConnectionMut<'a> {
     #[inline]
     fn note_written(&mut self, destination: Destination) {
         match destination {
-            Destination::Queue => {}
+            Destination::Queue | Destination::Passing => {}
             Destination::BehindReply(index) => self.extras().replies.recount(index),
             Destination::Nowhere => self.spares.void.reset(0),
         }
@@ -125,10 +129,6 @@ impl<'a> ConnectionMut<'a> {
     /// The buffer for the codec's last words, which go out although the connection is closing.
     pub(crate) fn into_farewell_buffer(self) -> &'a mut Vec<u8> {
         self.state.output.queue(&mut self.spares.outputs).buffer()
-    }
-
-    pub(crate) fn set_encoder(&mut self, encoder: Encoder) {
-        self.state.encoder = encoder;
     }
 
     /// Has `callback` told when all that is written so far has been sent, or that it will not be.
@@ -146,58 +146,102 @@ impl<'a> ConnectionMut<'a> {
 
 /// Foreign output.
 impl ConnectionMut<'_> {
-    /// Queues bytes that are framed already.
+    /// Queues bytes that have come by mail, as they are.
+    pub(crate) fn deliver_raw(&mut self, bytes: Bytes) {
+        if self.takes_foreign_at_once() {
+            self.deliver_bytes(&bytes);
+        } else {
+            self.receive_piece(Piece::Bytes(bytes), false);
+        }
+    }
+
+    /// Queues framed bytes for a connection that [takes them at once](ConnectionState::takes_foreign_at_once).
     #[inline]
     pub(crate) fn deliver_bytes(&mut self, bytes: &Bytes) {
         match self.share(bytes) {
             Some(shared) => self.deliver_shared(&shared),
-            None => self.deliver(|queue| queue.push_shared(bytes)),
+            None => self.deliver_with(|queue| queue.push_shared(bytes)),
         }
     }
 
     /// Like [`deliver_bytes`](Self::deliver_bytes), for bytes that the budget counts already.
     #[inline]
     pub(crate) fn deliver_shared(&mut self, bytes: &SharedBytes) {
-        self.deliver(|queue| queue.push_counted(bytes));
+        self.deliver_with(|queue| queue.push_counted(bytes));
     }
 
-    /// Frames and queues a message. If the encoder refuses it, it is skipped.
-    pub(crate) fn deliver_message(&mut self, kind: u8, payload: &[u8]) {
-        if payload.len() >= LARGE_BYTES && !self.make_room(payload.len()) {
-            return;
-        }
-        let (encoder, mut outcome) = (self.encoder, Ok(Ok(())));
-        self.deliver(|queue| outcome = panics::catch(|| encode(encoder, kind, payload, queue)));
-        match outcome {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => self.skip_for(error),
-            Err(panic) => {
-                self.toolbox.log_panic(&"an encoder", &panic);
-                self.close(CloseReason::Panicked);
-            }
+    /// Frames and queues a message that has come by mail.
+    pub(crate) fn deliver_message(&mut self, kind: u8, payload: Bytes) {
+        if self.takes_foreign_at_once() {
+            self.deliver_unframed(kind, &payload);
+        } else {
+            self.receive_piece(Piece::Message { kind, payload }, false);
         }
     }
 
     /// Like [`deliver_message`](Self::deliver_message), for a sender on this loop, who can be refused.
     pub(crate) fn offer_message(&mut self, kind: u8, payload: &[u8]) -> Result<(), SendError> {
-        if self.foreign_destination() == Destination::Nowhere {
+        if !self.accepts_foreign() {
             return Err(SendError::Gone);
         }
-        if self.is_full && self.is_over_backlog() {
+        if self.is_behind() && self.is_over_backlog() {
             return Err(SendError::Full);
         }
-        self.deliver_message(kind, payload);
+        if self.takes_foreign_at_once() {
+            self.deliver_unframed(kind, payload);
+        } else if payload.len() < LARGE_BYTES || self.make_room(payload.len()) {
+            let payload = Bytes::copy_from_slice(payload);
+            self.receive_piece(Piece::Message { kind, payload }, true);
+        }
         Ok(())
     }
 
     #[inline]
-    pub(super) fn deliver(&mut self, write: impl FnOnce(&mut Outgoing)) {
-        let destination = self.foreign_destination();
-        if destination == Destination::Nowhere {
+    fn deliver_unframed(&mut self, kind: u8, payload: &[u8]) {
+        let (encoder, message) = (self.foreign_encoder(), Message { topic: None, kind, payload });
+        self.deliver(|this| this.write_foreign(Destination::Queue, encoder, message));
+    }
+
+    /// Frames a message from elsewhere. If the encoder refuses it, it is skipped.
+    pub(super) fn write_foreign(
+        &mut self,
+        destination: Destination,
+        encoder: Encoder,
+        message: Message<'_>,
+    ) {
+        let length = message.payload.len();
+        if self.life.is_sealed() || (length >= LARGE_BYTES && !self.make_room(length)) {
             return;
         }
+        let mut outcome = Ok(Ok(()));
+        self.write_to(destination, |queue| {
+            outcome = panics::catch(|| {
+                let draft = Draft::new(queue.buffer());
+                encoder(message, draft.buffer).map(|()| draft.keep())
+            });
+        });
+        match outcome {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => self.skip_for(message.topic, error),
+            Err(panic) => {
+                self.toolbox.log_panic(&"an encoder", &panic);
+                match message.topic {
+                    Some(_) => self.skip_for(message.topic, "the encoder panicked".into()),
+                    None => self.close(CloseReason::Panicked),
+                }
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn deliver_with(&mut self, write: impl FnOnce(&mut Outgoing)) {
+        self.deliver(|this| this.write_to(Destination::Queue, write));
+    }
+
+    #[inline]
+    fn deliver(&mut self, write: impl FnOnce(&mut Self)) {
         let queued_before = self.is_full.then(|| self.queued_bytes());
-        self.write_to(destination, write);
+        write(self);
         self.schedule_flush();
         match queued_before {
             None => self.check_high_water(),
@@ -212,17 +256,6 @@ impl ConnectionMut<'_> {
     pub(crate) fn is_over_backlog(&self) -> bool {
         let limit = self.toolbox.limits().backlog_bytes;
         self.directory_entry().is_some_and(|entry| entry.is_backlog_at(limit))
-    }
-
-    /// Keeps framed messages until the connection has room again, but only the newest `keep_bytes`.
-    pub(crate) fn park(&mut self, bytes: &Bytes, keep_bytes: usize) {
-        self.extras().parked.get_or_insert_default().push(bytes.clone(), keep_bytes);
-    }
-
-    pub(super) fn unpark(&mut self) {
-        if let Some(parked) = self.state.extras.as_mut().and_then(|extras| extras.parked.take()) {
-            parked.into_pieces().for_each(|bytes| self.deliver_bytes(&bytes));
-        }
     }
 }
 
@@ -295,13 +328,17 @@ impl ConnectionMut<'_> {
             }
         }
         let is_drained = queued_bytes <= self.toolbox.limits().high_water_bytes / 2;
+        let is_crowded = self.lobby().is_some_and(Lobby::is_crowded);
         match self.directory_entry() {
-            Some(entry) if is_drained => {
+            Some(entry) if is_drained && !is_crowded => {
                 entry.clear_backlog();
                 self.toolbox.directory().wake_senders(self.id);
             }
-            Some(entry) => entry.cap_backlog(queued_bytes),
+            Some(entry) => entry.cap_backlog(self.all_queued_bytes()),
             None => {}
+        }
+        if !is_drained && !self.is_peer_behind() {
+            self.unpark();
         }
         self.stop_lag_if_caught_up();
         if !is_drained || !self.is_full {

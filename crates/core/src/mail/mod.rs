@@ -1,12 +1,14 @@
 //! Mail: whatever is addressed to a connection or a topic from outside its loop.
 //!
 //! Each loop has one inbox for all of it, so each sender's order holds. A loop collects its own
-//! outgoing mail in an outbox, and sends that once a turn. Mail is delivered between callbacks,
-//! never inside one.
+//! outgoing mail in an outbox, and sends that once a turn. The inbox is emptied between
+//! callbacks, never inside one.
 
+mod desk;
 mod parcel;
 mod post_office;
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::{io, mem};
 
@@ -20,8 +22,8 @@ use crate::budget::Budget;
 use crate::callback::Callback;
 use crate::connection::Answer;
 use crate::directory::ConnId;
-use crate::error::SendError;
 use crate::topics::Publications;
+use desk::{AtDesk, Desk};
 
 /// What a letter counts for, beside its payload.
 const LETTER_BYTES: usize = 64;
@@ -94,7 +96,7 @@ impl Content {
 pub(crate) struct Mailroom {
     post: Arc<PostOffice>,
     loop_index: u16,
-    outbox: Vec<Mail>,
+    desk: Rc<Desk>,
     /// An empty list, which takes the inbox's place when that is collected.
     spare: Vec<Mail>,
     /// Mail has been sent since the inbox was last collected. Some may be for this loop, which does
@@ -107,39 +109,51 @@ pub(crate) struct Mailroom {
 impl Mailroom {
     pub(crate) fn new(post: Arc<PostOffice>, loop_index: u16) -> Self {
         Self {
+            desk: Desk::new(post.clone(), loop_index),
             post,
             loop_index,
-            outbox: Vec::new(),
             spare: Vec::new(),
             has_sent: false,
             unacknowledged_bytes: 0,
         }
     }
 
-    /// Puts a letter in the outbox, unless its receiver is gone or too far behind.
-    pub(crate) fn add_letter(&mut self, to: ConnId, mut content: Content) -> Result<(), SendError> {
-        self.post.admit(to, &mut content)?;
-        self.outbox.push(Mail::Letter(to, content));
-        Ok(())
+    /// Has the handles on this thread keep their order with this loop's mail, while the result is kept.
+    pub(crate) fn sit_down(&self) -> AtDesk {
+        self.desk.sit_down()
+    }
+
+    /// Whether handles on this thread have sent something to this loop's own connections.
+    #[inline]
+    pub(crate) fn has_own_letters(&self) -> bool {
+        self.desk.has_own_letters()
+    }
+
+    pub(crate) fn take_own_letters(&mut self) -> Vec<(ConnId, Content)> {
+        self.desk.take_own_letters()
+    }
+
+    /// Puts a letter that has been admitted in the outbox.
+    pub(crate) fn add_letter(&mut self, to: ConnId, content: Content) {
+        self.desk.add(Mail::Letter(to, content));
     }
 
     /// Sends a batch of publications at once, behind the letters in the outbox.
     pub(crate) fn send_publications(&mut self, batch: Arc<Publications>) {
-        self.outbox.push(Mail::Published(batch));
+        self.desk.add(Mail::Published(batch));
         self.send_outbox();
     }
 
     /// Whether the loop must send its outbox or collect its inbox before it sleeps.
     #[inline]
     pub(crate) fn needs_exchange(&self) -> bool {
-        !self.outbox.is_empty() || self.has_sent
+        self.desk.has_outgoing() || self.desk.has_own_letters() || self.has_sent
     }
 
     pub(crate) fn send_outbox(&mut self) {
-        if !self.outbox.is_empty() {
+        if self.desk.has_outgoing() {
             self.has_sent = true;
-            self.post.dispatch(self.outbox.drain(..), Some(self.loop_index));
-            self.outbox.shrink_to(KEPT_MAIL);
+            self.desk.send_outbox(Some(self.loop_index));
         }
     }
 
@@ -162,6 +176,7 @@ impl Mailroom {
 
     fn collect_if(&mut self, is_wanted: impl FnOnce(&[Mail]) -> bool) -> Option<Vec<Mail>> {
         let mail = self.post.take_inbox_if(self.loop_index, &mut self.spare, is_wanted)?;
+        self.desk.note_inbox_collected();
         Some(self.count_collected(mail))
     }
 

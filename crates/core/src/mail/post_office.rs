@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use super::{Content, Mail, Parcel};
+use super::{Content, Desk, LETTER_BYTES, Mail, Parcel};
 use crate::budget::Pressure;
 use crate::codec::Message;
 use crate::directory::{ConnId, Entry};
@@ -52,7 +52,13 @@ impl PostOffice {
 
     /// Sends a letter that has been admitted, or that weighs nothing.
     pub(crate) fn post(&self, to: ConnId, content: Content) {
-        self.dispatch([Mail::Letter(to, content)], None);
+        self.hand_in(Mail::Letter(to, content));
+    }
+
+    fn hand_in(&self, mail: Mail) {
+        if let Some(mail) = Desk::intercept(self, mail) {
+            self.dispatch([mail], None);
+        }
     }
 
     /// Publishes from a thread that is not a loop's.
@@ -65,12 +71,12 @@ impl PostOffice {
         }
         let mut batch = Publications::new(None);
         batch.push(Reach::Everywhere, message);
-        self.dispatch([Mail::Published(batch.seal(self.group.budget()))], None);
+        self.hand_in(Mail::Published(batch.seal(self.group.budget())));
         Ok(())
     }
 
     /// Counts a letter against its receiver's limit, or refuses it.
-    pub(super) fn admit(&self, to: ConnId, content: &mut Content) -> Result<(), SendError> {
+    pub(crate) fn admit(&self, to: ConnId, content: &mut Content) -> Result<(), SendError> {
         let entry = self.group.directory().get(to).ok_or(SendError::Gone)?;
         let is_output = matches!(content, Content::Message(..) | Content::Raw(_));
         if is_output && !entry.takes_output() {
@@ -142,6 +148,16 @@ impl PostOffice {
         {
             entry.remove_in_transit(content.weight());
             self.group.budget().remove(content.charged_bytes());
+        }
+    }
+
+    /// Takes calls off their receiver's count, on which they stay until they run or never will.
+    pub(crate) fn uncount_calls(&self, to: ConnId, count: usize) {
+        if count > 0
+            && let Some(entry) = self.group.directory().get_even_closed(to)
+        {
+            entry.remove_in_transit((count * LETTER_BYTES) as u32);
+            self.group.budget().remove(count * LETTER_BYTES);
         }
     }
 

@@ -10,7 +10,9 @@ use std::{fmt, io};
 
 use crate::api::Connection;
 use crate::callback::{Notice, Scope, TimerCallback};
-use crate::connection::{Answer, ConnectionMut, ConnectionState, Ending, Hold, Need, Outcome};
+use crate::connection::{
+    Answer, ConnectionMut, ConnectionState, Ending, Hold, Need, Outcome, Turn,
+};
 use crate::directory::ConnId;
 use crate::error::CloseReason;
 use crate::panics::{self, Panic};
@@ -88,9 +90,6 @@ impl<'a> Visit<'a> {
         if self.connection().life().takes_callbacks() {
             let periods = self.connection_mut().judge_silence(periods);
             self.notify(Notice::Silence(periods));
-            // No input has caused a ping, so it must not pause the input of a peer that is behind.
-            // There was no such hold before, since a paused connection is never silent.
-            self.connection_mut().release(Hold::Output);
         }
     }
 
@@ -112,17 +111,37 @@ impl<'a> Visit<'a> {
         if self.connection_mut().report_moved() {
             self.notify(Notice::Moved);
         }
-        while self.connection().has_calls()
-            && let Some(call) = self.reactor.for_writing(self.slot).pop_call()
-        {
-            self.call(|scope| call.finish(scope));
+        if self.connection().waiting_item_count() > 0 {
+            self.serve_lobby();
         }
         if self.connection_mut().report_shutdown() {
             self.notify(Notice::Shutdown);
         }
     }
 
-    /// Writes the late replies that have reached the front.
+    /// Gives the messages, calls and closes that have come from elsewhere their turns.
+    fn serve_lobby(&mut self) {
+        self.write_answers();
+        // A call may send another, so without a bound it could hold the loop.
+        for _ in 0..self.connection().waiting_item_count() {
+            let Some(turn) = self.reactor.for_writing(self.slot).next_turn() else {
+                break;
+            };
+            match turn {
+                Turn::Done => continue,
+                Turn::Answered => {}
+                Turn::Call(call) => {
+                    self.reactor.shared().post().uncount_calls(self.connection().id(), 1);
+                    self.connection_mut().begin_call();
+                    self.call(|scope| call.finish(scope));
+                    self.connection_mut().end_call();
+                }
+            }
+            self.write_answers();
+        }
+    }
+
+    /// Writes the late replies that have reached the front, and then the foreign output that waited for them.
     fn write_answers(&mut self) {
         // A switch is answered at once, so without a bound, handlers that keep switching would hold the loop.
         for _ in 0..self.connection().owed_reply_count() {
@@ -132,6 +151,7 @@ impl<'a> Visit<'a> {
             let result = self.write_answer(answer);
             self.connection_mut().end_answer(result);
         }
+        self.connection_mut().settle_lobby();
         if self.connection().is_held_by(Hold::Replies) {
             let is_pool_full = self.reactor.jobs_mut().is_pool_full();
             self.connection_mut().ease_reply_hold(is_pool_full);

@@ -6,7 +6,7 @@ use super::Lag;
 use super::publications::{Publications, Run};
 use super::roster::Subscribers;
 use crate::codec::Encoder;
-use crate::connection::FramedRun;
+use crate::connection::{Burst, FramedRun};
 use crate::error::Skipped;
 use crate::table::Table;
 
@@ -21,6 +21,8 @@ pub(super) struct Delivery {
     run_index: usize,
     /// One for each encoder that has been needed so far.
     framings: Vec<Framing>,
+    /// A copy for the subscribers for which it has to wait, if there has been any.
+    unframed: Option<Arc<Burst>>,
 }
 
 /// A run as one encoder frames it.
@@ -33,13 +35,14 @@ struct Framing {
 
 impl Delivery {
     pub(super) fn new(batch: &Arc<Publications>, run_index: usize) -> Self {
-        Self { batch: batch.clone(), run_index, framings: Vec::new() }
+        Self { batch: batch.clone(), run_index, framings: Vec::new(), unframed: None }
     }
 
     /// Turns to another run of the same batch.
     pub(super) fn turn_to(&mut self, run_index: usize) {
         self.run_index = run_index;
         self.framings.clear();
+        self.unframed = None;
     }
 
     /// What the run counts for while the loop has yet to deliver it.
@@ -60,7 +63,13 @@ impl Delivery {
         subscribers: &Subscribers,
         slot: u32,
     ) -> usize {
-        let encoder = table.get(slot).encoder();
+        let connection = table.get(slot);
+        if (!connection.takes_foreign_at_once() || connection.is_full())
+            && self.deliver_unframed(table, subscribers.lag(slot), slot)
+        {
+            return QUEUEING_WORK + self.weight();
+        }
+        let encoder = table.get(slot).foreign_encoder();
         let index = self.framing_index(table, subscribers, encoder);
         let Framing { run, skipped, .. } = &mut self.framings[index];
         let mut connection = table.get_mut(slot);
@@ -71,18 +80,31 @@ impl Delivery {
         if run.bytes().is_empty() {
             return QUEUEING_WORK;
         }
-        if connection.is_full() {
-            match subscribers.lag(slot) {
-                Lag::Disconnect => {
-                    connection.deliver_run(run);
-                    connection.watch_lag();
-                }
-                Lag::DropOldest { keep_bytes } => connection.park(run.bytes(), keep_bytes),
-            }
-        } else {
-            connection.deliver_run(run);
+        connection.deliver_run(run);
+        if connection.is_full() && subscribers.lag(slot) == Lag::Disconnect {
+            connection.watch_lag();
         }
         QUEUEING_WORK + write_work + run.bytes().len()
+    }
+
+    /// Gives the run to a subscriber for which it may have to wait. Returns false if it need not.
+    fn deliver_unframed(&mut self, table: &mut Table, lag: Lag, slot: u32) -> bool {
+        let mut connection = table.get_mut(slot);
+        let keep_bytes = match lag {
+            Lag::Disconnect => None,
+            Lag::DropOldest { keep_bytes } => Some(keep_bytes),
+        };
+        if connection.takes_foreign_at_once() && (keep_bytes.is_none() || !connection.parks()) {
+            return false;
+        }
+        if connection.life().takes_output() {
+            let run = &self.batch.runs()[self.run_index];
+            let burst = self.unframed.get_or_insert_with(|| {
+                connection.new_burst(self.batch.topic(run), self.batch.messages(run))
+            });
+            connection.receive_burst(burst.clone(), keep_bytes);
+        }
+        true
     }
 
     #[inline]

@@ -149,7 +149,7 @@ impl Publications {
         (framed, skipped)
     }
 
-    fn messages(&self, run: &Run) -> impl Iterator<Item = Message<'_>> {
+    pub(super) fn messages(&self, run: &Run) -> impl Iterator<Item = Message<'_>> {
         let (topic, mut start) = (self.topic(run), run.topic.end);
         let ends = self.ends[run.messages.clone()].iter();
         let kind = run.kind;

@@ -91,7 +91,8 @@ impl<S: 'static> Http<S> {
 
     /// One timer serves many requests: it looks back when it is due, rather than being moved by each.
     fn watch_idleness(&mut self, cx: &mut Cx<S>) {
-        let is_busy = self.flow.is_held() || self.flow.upload.is_some() || cx.queued_bytes() > 0;
+        let is_sending = cx.queued_bytes() > cx.deferred_bytes();
+        let is_busy = self.flow.is_held() || self.flow.upload.is_some() || is_sending;
         let idle = match self.last_active {
             Some(since) if !is_busy => cx.running_clock().saturating_duration_since(since),
             _ => Duration::ZERO,

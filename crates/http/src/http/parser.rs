@@ -258,6 +258,8 @@ impl Parser {
 impl Codec for Parser {
     type Frame<'a> = Part<'a>;
 
+    const FRAMES_MESSAGES: bool = false;
+
     #[inline(always)]
     fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> spheromak_core::Result<Decoded<Part<'a>>> {
         let input = &*input;

@@ -118,7 +118,8 @@ impl<'b, S: 'static> Exchange<'_, 'b, S> {
     }
 
     /// The connection: for the peer's address, to publish, or to reach others. Do not write to it,
-    /// since that bypasses HTTP.
+    /// since that bypasses HTTP. Messages that are sent or published to it wait for an
+    /// [upgrade](Self::upgrade), and follow the new handler's `on_open`.
     pub fn connection(&mut self) -> &mut Connection<'b> {
         self.cx
     }

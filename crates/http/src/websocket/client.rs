@@ -125,7 +125,7 @@ impl Client {
     /// which gets either `on_open` or `on_connect_failed`. For a `wss://` URL it fails on a
     /// connection without TLS, before it has sent anything.
     ///
-    /// Send nothing to the connection before that `on_open`: it fails the handshake.
+    /// Messages and calls that are sent to the connection before that `on_open` follow it.
     pub fn handshake<H>(&self, handler: H) -> Handshake<H> {
         Handshake {
             client: self.clone(),
@@ -204,6 +204,7 @@ impl<H: Handler<S, Codec = WebSocket>, S: 'static> Handler<S> for Handshake<H> {
             let cause = "a wss:// URL needs a connection with TLS; connect to Client::target";
             return heartbeat::give_up(cx, cause);
         }
+        cx.begin_handshake();
         cx.write(format!("{}Sec-WebSocket-Key: {}\r\n\r\n", self.client.head, self.key));
         self.deadline = Some(cx.on_timeout(self.client.timeout, |connection| {
             heartbeat::give_up(

@@ -177,6 +177,8 @@ impl WebSocket {
 impl Codec for WebSocket {
     type Frame<'a> = Message<'a>;
 
+    const REPLIES_ARE_CONTROL: bool = true;
+
     #[inline(always)]
     fn decode<'a>(&'a mut self, input: &'a mut [u8]) -> Result<Decoded<Message<'a>>> {
         self.decode_metered(input, &mut Meter::unlimited())

@@ -7,11 +7,12 @@ use super::{Close, frame};
 /// Pings after one period of silence, and gives up after a second.
 pub(super) fn on_silence(connection: &mut Connection<'_>, periods: u32) {
     // The peer cannot have seen a ping that is behind queued output. That wait has the stall timeout.
-    let has_sent_all = connection.queued_bytes() == 0 && !connection.is_closing();
+    let has_sent_all =
+        connection.queued_bytes() == connection.deferred_bytes() && !connection.is_closing();
     if periods.is_multiple_of(2) && has_sent_all {
         give_up(connection, Close::new(Close::GOING_AWAY, "no answer to a ping"));
     } else {
-        connection.send_as(frame::PING, []);
+        connection.send_control(frame::PING, []);
     }
 }
 

@@ -102,6 +102,7 @@ fn send_large(connection: &mut Connection<'_>, kind: u8, message: Message<'_>) {
         connection
             .write_with(|out| frame::write_header(frame::FIN | opcode, None, payload.len(), out));
         connection.write(payload);
+        connection.end_message();
     } else {
         connection.send_as(kind, payload);
     }

@@ -185,7 +185,7 @@ fn a_publication_made_in_a_late_reply_does_not_overtake_one_that_waits() {
             cx.publish("news", "second");
             cx.send("reply");
         });
-        client.expect("reply\nfirst\nsecond\n");
+        client.expect("first\nsecond\nreply\n");
     });
 }
 
@@ -211,18 +211,20 @@ fn mail_never_lands_between_two_writes_of_one_callback() {
 }
 
 #[test]
-fn a_connections_own_publication_stays_ahead_of_its_later_send_and_brings_no_mail_with_it() {
+fn a_connections_own_publication_stays_ahead_of_its_later_send_and_behind_its_earlier_mail() {
     everywhere(|rig| {
         let script = lines(|cx, _| {
             cx.send("first");
-            cx.handle().send("mail").unwrap();
             cx.publish("room", "published");
             cx.send("second");
+            cx.handle().send("mail").unwrap();
+            cx.publish("room", "behind the mail");
+            cx.send("third");
         });
         let server = rig.serve(script.on_open(|_, cx| assert!(cx.subscribe("room"))));
         let mut client = server.connect();
         client.send("go\n");
-        client.expect("first\npublished\nsecond\nmail\n");
+        client.expect("first\npublished\nsecond\nthird\nmail\nbehind the mail\n");
     });
 }
 

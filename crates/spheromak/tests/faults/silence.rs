@@ -26,7 +26,7 @@ impl Codec for Counting {
     }
 
     fn on_silence(&mut self, connection: &mut Connection<'_>, periods: u32) {
-        connection.write(periods.to_string());
+        connection.write_control(periods.to_string());
     }
 }
 

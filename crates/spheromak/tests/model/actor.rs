@@ -7,7 +7,7 @@ use spheromak::codec::{Frame, Lines};
 use spheromak::{CloseReason, Context, Handler, LoopContext, Result};
 
 use crate::dialect::{Dialect, NEWLINE, Records};
-use crate::ledger::{Ledger, Sender, Shared, check, trace};
+use crate::ledger::{Errand, Ledger, Sender, Shared, check, trace};
 use crate::program::{Effect, Request};
 use crate::reports::{Bomb, note_panic};
 use crate::wire::line;
@@ -101,6 +101,11 @@ impl<D: Dialect> Actor<D> {
             Effect::Tell(to, burst) => {
                 ledger.send(senders, to, burst, |id, text| cx.send_to(id, text))
             }
+            Effect::TellByHandle(to, burst) => {
+                // This orders the publications made so far, which a handle knows nothing of.
+                cx.unsubscribe("no topic");
+                ledger.send(senders, to, burst, |id, text| cx.handle_for(id).send(text))
+            }
             Effect::Publish(topic, burst) => {
                 ledger.publish(senders, topic, burst, |topic, text| {
                     cx.publish(topic, text);
@@ -138,7 +143,10 @@ impl<D: Dialect> Actor<D> {
             return cx.send(ledger.forbidden_reply(bytes));
         }
         cx.send(ledger.reply(self.who, bytes));
-        let is_over_mark = cx.queued_bytes() > ledger.limits.high_water_bytes;
+        // Messages from elsewhere that wait to join the output pause nothing.
+        let may_wait = ledger.accounts[self.who].may_have_messages_coming();
+        let counted_bytes = cx.queued_bytes() - if may_wait { cx.deferred_bytes() } else { 0 };
+        let is_over_mark = counted_bytes > ledger.limits.high_water_bytes;
         let is_filtered = ledger.transport.is_filtered();
         let account = &mut ledger.accounts[self.who];
         // What a filter has made and the socket has left over may count a message late.
@@ -148,9 +156,17 @@ impl<D: Dialect> Actor<D> {
     }
 }
 
-/// A callback for a handler of the dialect `D`, which keeps a duty and then has an effect.
-pub fn duty_of<D: Dialect>(duty: usize, effect: Effect) -> impl FnOnce(&mut Actor<D>, &mut Cx<D>) {
-    move |me, cx| me.run_duty(cx, duty, effect)
+/// A call to a handler of the dialect `D`, which runs its errand and then has an effect.
+pub fn duty_of<D: Dialect>(
+    errand: Errand,
+    effect: Effect,
+) -> impl FnOnce(&mut Actor<D>, &mut Cx<D>) {
+    move |me, cx| {
+        if !cx.is_closing() {
+            cx.send(me.ledger.lock().line_of_call(me.who, errand.line));
+        }
+        me.run_duty(cx, errand.duty, effect)
+    }
 }
 
 /// The effects that leave a callback behind.
@@ -184,10 +200,13 @@ fn defer<D: Dialect>(cx: &mut Cx<D>, ledger: &mut Ledger, who: usize, effect: Ef
                 me.run_duty(cx, duty, *effect);
             });
         }
-        Effect::Call(to, effect) => ledger.call(to, |id, ending, duty| match ending {
-            NEWLINE => cx.event_loop().call(id, duty_of::<Lines>(duty, *effect)),
-            _ => cx.event_loop().call(id, duty_of::<Records>(duty, *effect)),
-        }),
+        Effect::Call(to, effect) => {
+            let senders = [Sender::Loop(cx.loop_index()), Sender::Handler(who)];
+            ledger.call(senders, to, |id, ending, errand| match ending {
+                NEWLINE => cx.event_loop().call(id, duty_of::<Lines>(errand, *effect)),
+                _ => cx.event_loop().call(id, duty_of::<Records>(errand, *effect)),
+            })
+        }
         _ => unreachable!("{effect:?} leaves no callback"),
     }
 }
@@ -268,6 +287,13 @@ impl<D: Dialect> Handler for Actor<D> {
             Some(Request::Reply(bytes)) => self.reply(cx, bytes),
             Some(Request::Late(late)) if cx.is_closing() => self.reply(cx, late.bytes),
             Some(Request::Late(late)) => self.reply_late(cx, late),
+            Some(Request::Do(Effect::Subscribe(topic))) => {
+                let is_new = !self.ledger.lock().accounts[who].subscribes_to(topic);
+                self.apply(cx, Effect::Subscribe(topic));
+                if is_new && !cx.is_closing() {
+                    self.ledger.lock().subscribed_by_request(who, topic);
+                }
+            }
             Some(Request::Do(effect)) => self.apply(cx, effect),
             Some(Request::ChangeDialect) => {
                 let mut ledger = self.ledger.lock();

@@ -48,6 +48,7 @@ impl<D: Dialect> Actor<D> {
                 cx.offload(job, |me, cx, ()| answer(me, cx));
             }
         }
+        ledger.accounts[who].late_unread = ledger.accounts[who].replies.len();
     }
 }
 

@@ -34,7 +34,7 @@ fn a_message_that_arrives_during_a_late_reply_stays_behind_earlier_ones() {
         });
         let mut client = server.connect();
         client.send("go\n");
-        client.expect("reply\nfirst\nsecond\n");
+        client.expect("first\nsecond\nreply\n");
     });
 }
 

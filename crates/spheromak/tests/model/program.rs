@@ -101,6 +101,7 @@ pub enum Via {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     Tell(usize, Burst),
+    TellByHandle(usize, Burst),
     Publish(usize, Burst),
     Subscribe(usize),
     Unsubscribe(usize),
@@ -260,7 +261,11 @@ impl Dice {
         self.roll(
             40,
             &[
-                (40, |d| Effect::Tell(d.client(), d.burst())),
+                (40, |d| {
+                    let tell =
+                        pick(&mut d.random, &[Effect::Tell, Effect::Tell, Effect::TellByHandle]);
+                    tell(d.client(), d.burst())
+                }),
                 (40, |d| Effect::Publish(d.topic(), d.burst())),
                 (1, |d| {
                     let bytes = if d.has_giants { GIANT_BYTES } else { LONG_BYTES };

@@ -71,6 +71,7 @@ impl Run<'_> {
                 self.count_subscribers();
             }
             Action::CatchUp => {
+                self.read_past_owed_replies();
                 self.catch_up();
                 self.count_subscribers();
             }
@@ -119,10 +120,12 @@ impl Run<'_> {
             Action::Publish(topic, burst) => {
                 ledger.publish(THREAD, topic, burst, |topic, text| handle.publish(topic, text))
             }
-            Action::Call(to, effect) => ledger.call(to, |id, ending, duty| match ending {
-                NEWLINE => handle.call(id, duty_of::<Lines>(duty, effect)),
-                _ => handle.call(id, duty_of::<Records>(duty, effect)),
-            }),
+            Action::Call(to, effect) => {
+                ledger.call(THREAD, to, |id, ending, errand| match ending {
+                    NEWLINE => handle.call(id, duty_of::<Lines>(errand, effect)),
+                    _ => handle.call(id, duty_of::<Records>(errand, effect)),
+                })
+            }
             Action::Close(who) => {
                 let account = &mut ledger.accounts[who];
                 connection(account)
@@ -214,6 +217,22 @@ impl Run<'_> {
         // A loop that has stopped refuses the task, and has no count to check.
         _ = self.server.handle().post(move |cx| check_counts(cx, &mut shared.lock(), None));
         self.sim.settle();
+    }
+
+    /// Clients read what they can, but no ticket is answered, and jobs that are held stay so.
+    fn read_past_owed_replies(&mut self) {
+        let mut quiet_rounds = 0;
+        while quiet_rounds < 3 {
+            let before = self.ledger.lock().events;
+            self.sim.advance(LULL * quiet_rounds.min(1));
+            self.write_all();
+            for client in &mut self.clients {
+                client.read(&mut self.ledger.lock(), &mut self.buffer);
+            }
+            self.settle();
+            quiet_rounds = if self.ledger.lock().events == before { quiet_rounds + 1 } else { 0 };
+        }
+        self.ledger.lock().check_nothing_waits_for_replies();
     }
 
     fn catch_up(&mut self) {

@@ -201,11 +201,18 @@ fn a_server_that_leaves_or_stays_silent_fails_the_connect() {
 }
 
 #[test]
-fn a_message_sent_before_the_handshake_fails_it_rather_than_preceding_the_request() {
+fn messages_and_calls_sent_before_the_handshake_follow_it_in_order() {
     let lab = Lab::start(Config::new());
     let client = plain(&format!("ws://{}/ws", lab.server.address()));
-    let caller = Caller::start_then(client, |cx, id| _ = cx.send_to(id, "too early"));
-    assert!(caller.ending().starts_with("failed: a message was sent before"));
+    let caller = Caller::start_then(client, |cx, id| {
+        cx.send_to(id, "1").unwrap();
+        cx.call(id, |_: &mut Reporter, cx| cx.send("2")).unwrap();
+        cx.send_to(id, "3").unwrap();
+    });
+    caller.opened();
+    for text in ["1", "2", "3"] {
+        assert_eq!(caller.message(), frame(TEXT, text));
+    }
 }
 
 #[test]

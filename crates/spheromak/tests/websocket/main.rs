@@ -8,6 +8,7 @@ mod deflate;
 mod kinds;
 #[path = "../support/memory.rs"]
 mod memory;
+mod order;
 #[path = "../support/rig/mod.rs"]
 mod rig;
 mod server;

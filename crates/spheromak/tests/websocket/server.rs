@@ -185,7 +185,7 @@ fn every_close_sends_its_code_behind_the_owed_replies_and_reports_its_reason() {
     ] {
         let mut peer = lab.open("");
         peer.write([masked(TEXT, "offload"), masked(PING, "p"), last].concat());
-        let expected = [frame(TEXT, "worked"), frame(PONG, "p"), frame(CLOSE, farewell)];
+        let expected = [frame(PONG, "p"), frame(TEXT, "worked"), frame(CLOSE, farewell)];
         assert_eq!([peer.read(), peer.read(), peer.read()], expected);
         peer.expect_eof();
         drop(peer);

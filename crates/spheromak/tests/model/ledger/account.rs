@@ -6,6 +6,7 @@ use std::time::Instant;
 use spheromak::ConnId;
 
 use super::Sender;
+use super::order::Start;
 use crate::dialect::ending_after;
 use crate::program::{Request, TOPICS};
 use crate::timers::Timers;
@@ -34,6 +35,8 @@ pub struct Account {
     /// The lines that its client has yet to get in reply. Nothing may follow a `None`.
     pub replies: VecDeque<Option<usize>>,
     pub late_replies: usize,
+    /// How many replies its client has to read until it has had the last late one.
+    pub late_unread: usize,
     /// The jobs that must run one after another, and have not.
     pub jobs: VecDeque<usize>,
 
@@ -41,8 +44,9 @@ pub struct Account {
     pub(super) owed: BTreeSet<usize>,
     /// Those below this number had reached its queue before it began to close.
     pub(super) firm_below: usize,
-    /// The last line from each sender, apart for the lossy topic.
-    pub(super) last: BTreeMap<(Sender, bool), usize>,
+    /// The last line from each sender: on each topic, and of all that nothing may pass.
+    pub(super) last: BTreeMap<(Sender, Option<usize>), usize>,
+    pub(super) starts: [Start; TOPICS.len()],
     /// It may get each topic's lines below this number.
     pub(super) hears_below: [usize; TOPICS.len()],
 
@@ -88,6 +92,10 @@ impl Account {
     pub(super) fn may_frame(&self, number: usize, ending: u8) -> bool {
         let has_changed_since = self.dialect_changes.last().is_some_and(|&lines| number < lines);
         ending == self.ending() || has_changed_since
+    }
+
+    pub fn may_have_messages_coming(&self) -> bool {
+        !self.owed.is_empty() || self.hears_below.iter().any(|&below| below > 0)
     }
 
     pub fn subscribes_to(&self, topic: usize) -> bool {

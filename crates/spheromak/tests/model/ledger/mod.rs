@@ -1,8 +1,9 @@
 //! What has been promised to whom. It knows only what a user of the library could.
 
 mod account;
+mod order;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::Instant;
@@ -76,6 +77,13 @@ pub struct Ledger {
     pub violations: Vec<String>,
 }
 
+/// What a call is to do: keep a duty, and write a line.
+#[derive(Clone, Copy)]
+pub struct Errand {
+    pub duty: usize,
+    pub line: usize,
+}
+
 /// Each sender's messages keep their order. A handler's count as its loop's too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sender {
@@ -137,19 +145,27 @@ impl Ledger {
         true
     }
 
-    /// Has `call` ask for a callback to a connection's handler, which is to keep the duty. It
-    /// is told the ending of that handler's dialect.
+    /// Has `call` ask for a callback to a connection's handler. It is told the ending of that
+    /// handler's dialect.
     pub fn call(
         &mut self,
+        senders: [Sender; 2],
         to: usize,
-        call: impl FnOnce(ConnId, u8, usize) -> Result<(), SendError>,
+        call: impl FnOnce(ConnId, u8, Errand) -> Result<(), SendError>,
     ) {
         if let Some(id) = self.accounts[to].id {
             let duty = self.promise("a call", Some(to));
-            if call(id, self.accounts[to].ending(), duty).is_err() {
+            let line = self.add_line(Line { bytes: 3, route: Route::To(to), senders }).0;
+            if call(id, self.accounts[to].ending(), Errand { duty, line }).is_err() {
                 self.keep(duty);
             }
         }
+    }
+
+    /// A call is running, and writes its line. That counts as a message from the call's sender.
+    pub fn line_of_call(&mut self, to: usize, number: usize) -> String {
+        self.accounts[to].owed.insert(number);
+        line(number, self.lines[number].bytes)
     }
 
     /// Takes the next place among a client's replies.
@@ -234,6 +250,7 @@ impl Ledger {
 
     pub fn subscribe(&mut self, who: usize, topic: usize) {
         self.accounts[who].hears_below[topic] = usize::MAX;
+        self.accounts[who].note_subscription(topic);
         if topic != LOSSY {
             self.accounts[who].causes.insert("overflow");
         }
@@ -256,6 +273,7 @@ impl Ledger {
     pub fn settled(&mut self) {
         for account in self.accounts.iter_mut().filter(|account| account.is_live()) {
             account.firm_below = self.lines.len();
+            account.note_started(self.lines.len());
             account.timers.written_at = account.newest_read;
         }
         let has_task = self.duties.values().any(|duty| duty.0 == "a task");
@@ -270,7 +288,7 @@ impl Ledger {
         trace!("    client {by} reads {number}");
         let sent =
             self.lines.get(number).filter(|sent| line(number, sent.bytes).as_bytes() == text);
-        let Some(&Line { route, senders, .. }) = sent else {
+        let Some(&Line { route, .. }) = sent else {
             return check!(self, false, "{by} read the garbled line {}", text.escape_ascii());
         };
         let account = &mut self.accounts[by];
@@ -280,6 +298,7 @@ impl Ledger {
             Route::Reply(expected) => {
                 check!(self, ending == expected, "{by} read {number} in the wrong dialect");
                 let next = account.replies.pop_front();
+                account.late_unread = account.late_unread.saturating_sub(1);
                 return check!(
                     self,
                     next == Some(Some(number)),
@@ -291,15 +310,8 @@ impl Ledger {
         };
         check!(self, is_for_it, "{by} read line {number}, which is not for it");
         check!(self, account.may_frame(number, ending), "{by} read {number} in the wrong dialect");
-        let is_lossy = route == Route::Topic(LOSSY);
         account.owed.remove(&number);
-        for sender in BTreeSet::from(senders) {
-            let last = account.last.insert((sender, is_lossy), number);
-            check!(self, last < Some(number), "{by} read {number} after {last:?}");
-            let mut earlier = account.owed.range(..number);
-            let skipped = earlier.find(|&&owed| self.lines[owed].senders.contains(&sender));
-            check!(self, skipped.is_none() || is_lossy, "{by} read {number} before {skipped:?}");
-        }
+        self.check_order(by, number);
     }
 
     /// Every client has sent and read all it can, and nothing is held back.

@@ -35,6 +35,11 @@ pub fn count(text: &str) -> usize {
     journal().notes.iter().filter(|note| *note == text).count()
 }
 
+/// Reports the close of a connection whose probe has switched to another handler.
+pub fn note_close(id: ConnId, reason: &spheromak::CloseReason) {
+    journal().closes.push((id, reason.label()));
+}
+
 /// The probes that have opened, in order.
 pub fn opens() -> Vec<ConnId> {
     journal().opens.clone()
