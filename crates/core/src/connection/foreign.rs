@@ -291,11 +291,7 @@ impl ConnectionMut<'_> {
             Piece::Framed(mut output) => {
                 self.write_to(destination, |queue| queue.append(&mut output))
             }
-            Piece::Published { burst, .. } => {
-                for message in burst.messages() {
-                    self.write_foreign(destination, encoder, message);
-                }
-            }
+            Piece::Published { burst, .. } => self.write_burst(destination, encoder, &burst),
         }
         self.schedule_flush();
         self.check_high_water();

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use spheromak_driver::{Addition, Outgoing};
 
 use super::ConnectionMut;
+use super::writing::Destination;
 use crate::budget::Account;
 
 /// With so much queued, a subscriber is taken to be behind, even if the kernel has not yet said so.
@@ -53,15 +54,20 @@ impl FramedRun {
 impl ConnectionMut<'_> {
     #[inline]
     pub(crate) fn deliver_run(&mut self, run: &mut FramedRun) {
+        self.deliver(|this| this.write_run(Destination::Queue, run));
+    }
+
+    #[inline]
+    pub(super) fn write_run(&mut self, destination: Destination, run: &mut FramedRun) {
         let FramedRun { bytes, row, addition } = run;
         if let Some(row) = *row
             && (self.output.is_in_flight() || self.queued_bytes() >= BEHIND_BYTES)
         {
             let addition =
                 addition.get_or_insert_with(|| self.toolbox.account.append_shared(row, bytes));
-            self.deliver_with(|queue| queue.push_addition(addition));
+            self.write_to(destination, |queue| queue.push_addition(addition));
         } else {
-            self.deliver_with(|queue| queue.push_counted(bytes));
+            self.write_to(destination, |queue| queue.push_counted(bytes));
         }
     }
 }

@@ -239,7 +239,7 @@ impl ConnectionMut<'_> {
     }
 
     #[inline]
-    fn deliver(&mut self, write: impl FnOnce(&mut Self)) {
+    pub(super) fn deliver(&mut self, write: impl FnOnce(&mut Self)) {
         let queued_before = self.is_full.then(|| self.queued_bytes());
         write(self);
         self.schedule_flush();

@@ -124,6 +124,9 @@ impl<'a> Visit<'a> {
         self.write_answers();
         // A call may send another, so without a bound it could hold the loop.
         for _ in 0..self.connection().waiting_item_count() {
+            if self.connection().are_callbacks_paused() {
+                break;
+            }
             let Some(turn) = self.reactor.for_writing(self.slot).next_turn() else {
                 break;
             };
@@ -145,6 +148,9 @@ impl<'a> Visit<'a> {
     fn write_answers(&mut self) {
         // A switch is answered at once, so without a bound, handlers that keep switching would hold the loop.
         for _ in 0..self.connection().owed_reply_count() {
+            if self.connection().are_callbacks_paused() {
+                break;
+            }
             let Some(answer) = self.connection_mut().begin_answer() else {
                 break;
             };

@@ -1,7 +1,7 @@
 //! Subscribers that fall behind, briefly or for good.
 
 use spheromak::codec::Raw;
-use spheromak::{Limits, SendError, Server};
+use spheromak::{Lag, Limits, SendError, Server};
 
 use crate::memory::{growth_since, live_bytes};
 use crate::rig::*;
@@ -135,5 +135,20 @@ fn shared_messages_rank_a_stuck_subscriber_first_when_memory_is_short() {
             reader.expect_pattern(start..start + 100_000);
         }
         assert_eq!(rig.until_closed(3), ["over_budget"; 3]);
+    });
+}
+
+#[test]
+fn subscribers_that_drop_the_oldest_share_what_is_kept_for_them() {
+    simulated(|rig| {
+        let lag = Lag::DropOldest { keep_bytes: MIB };
+        let limits = Limits { high_water_bytes: 16 * KIB, ..Limits::default() };
+        let server =
+            rig.serve_with(limits, echo().on_open(move |_, cx| _ = cx.subscribe_with("room", lag)));
+        let clients = [(); 20].map(|()| server.open().0);
+        publish_singly(rig, &server, 0..2_000_000, 1000);
+        assert!((MIB..5 * MIB).contains(&held_bytes(&server)), "{} count", held_bytes(&server));
+        drop(clients);
+        rig.until("it has all come back", || held_bytes(&server) < 64 * KIB);
     });
 }

@@ -86,6 +86,15 @@ fn a_chain_of_calls_that_publishes_waits_for_a_blocked_loop() {
 }
 
 #[test]
+fn calls_that_are_queued_already_wait_for_a_blocked_loop() {
+    is_paused_and_loses_nothing(|cx| {
+        for id in [cx.id(); MESSAGES] {
+            cx.event_loop().call(id, |_: &mut Probe<Raw>, cx| _ = publish_next(cx)).unwrap();
+        }
+    });
+}
+
+#[test]
 fn publishing_through_a_connection_from_outside_is_refused_and_reported() {
     on_tcp(|rig| {
         let (server, [mut subscriber, _publisher], id) = two_loops(rig, |_| {});
