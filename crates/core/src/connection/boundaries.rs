@@ -177,7 +177,8 @@ impl ConnectionMut<'_> {
         self.make(Change::Subscription { topic, serial });
     }
 
-    /// It has left a topic. If the subscription had not started, its messages take their place here.
+    /// It has left a topic. If the subscription had not started, its messages take their place here,
+    /// unless they could split a message or pass older ones that wait.
     pub(crate) fn end_subscription(&mut self, topic: &[u8], written: Written) {
         let destination = self.own_destination();
         let is_between_messages = written != Written::Bytes && !self.is_writing_message();
@@ -185,6 +186,7 @@ impl ConnectionMut<'_> {
             && matches!(destination, Destination::BehindReply(_))
             && !self.extras().replies.is_answering()
             && let Some(lobby) = self.state.lobby_mut().filter(|lobby| lobby.is_starting(topic))
+            && !lobby.has_blocked()
         {
             for piece in lobby.take_early(topic) {
                 self.write_piece(destination, self.encoder, piece);

@@ -125,15 +125,20 @@ fn tls_is_next_to_the_wire_of_a_target_whichever_was_asked_for_first() {
             let caller = rig::lines(|cx, line| {
                 let (tls, a) = (cx.tls().is_some(), cx.filter::<Tagged<'a'>>().is_some());
                 note(format!("{line}: tls {tls}, a {a}"));
-                cx.close();
+                if line == "queued early" {
+                    cx.close();
+                }
             });
+            let caller = caller.on_open(|_, cx| cx.send("login"));
+            let before = rig::notes().len();
             server.run(move |cx| {
                 let id = cx.connect(target, caller.probe());
                 cx.send_to(id, "queued early").unwrap();
             });
+            rig.until("it has both answers", || rig::notes().len() == before + 2);
+            let answers = ["login: tls true, a true", "queued early: tls true, a true"];
+            assert_eq!(rig::notes()[before..], answers);
         }
-        rig.until("both have an answer", || rig::notes().len() == 2);
-        assert_eq!(rig::notes(), ["queued early: tls true, a true"; 2]);
     });
 }
 

@@ -27,17 +27,17 @@ impl<D: Dialect> Actor<D> {
                 ledger.tickets.push(Box::new(|| ticket.reply(text)));
             }
             Via::TicketCallback => {
-                let (ticket, answer) = (cx.ticket(), answer(&mut ledger, who, late));
+                let (answer, ticket) = (answer(cx, &mut ledger, who, late), cx.ticket());
                 ledger.tickets.push(Box::new(|| ticket.complete(answer)));
             }
             Via::ParallelJob => {
                 let (duty, answer) =
-                    (ledger.promise("a job", None), answer(&mut ledger, who, late));
+                    (ledger.promise("a job", None), answer(cx, &mut ledger, who, late));
                 cx.offload_parallel(move || shared.lock().keep(duty), |me, cx, ()| answer(me, cx));
             }
             Via::Job => {
                 let (duty, answer) =
-                    (ledger.promise("a job", None), answer(&mut ledger, who, late));
+                    (ledger.promise("a job", None), answer(cx, &mut ledger, who, late));
                 ledger.accounts[who].jobs.push_back(duty);
                 let job = move || {
                     let mut ledger = shared.lock();
@@ -52,13 +52,19 @@ impl<D: Dialect> Actor<D> {
     }
 }
 
-/// Enters a late reply's lines in the ledger, and returns the callback that writes them.
+/// Enters a late reply's lines in the ledger, and returns the callback that writes them. The start
+/// of a split reply is written at once.
 fn answer<D: Dialect>(
+    cx: &mut Cx<D>,
     ledger: &mut Ledger,
     who: usize,
     late: Late,
 ) -> impl FnOnce(&mut Actor<D>, &mut Cx<D>) + use<D> {
-    let first = ledger.reply(who, late.bytes);
+    let mut first = ledger.reply(who, late.bytes);
+    if late.is_split {
+        cx.write(first.drain(..1).as_str());
+        ledger.accounts[who].split_replies += 1;
+    }
     if late.effect == Some(Effect::Panic) {
         ledger.accounts[who].replies.push_back(None);
     }
@@ -66,6 +72,7 @@ fn answer<D: Dialect>(
     ledger.accounts[who].late_replies += 1;
     move |me, cx| {
         me.enter(cx, &"a late reply").accounts[who].late_replies -= 1;
+        me.ledger.lock().accounts[who].split_replies -= usize::from(late.is_split);
         cx.send(first);
         if let Some(effect) = late.effect {
             me.apply(cx, effect);

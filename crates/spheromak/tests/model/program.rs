@@ -85,6 +85,8 @@ pub struct Late {
     pub effect: Option<Effect>,
     /// The callback offloads a second line, and then writes a third.
     pub is_nested: bool,
+    /// The first line is begun before the place is taken, and the callback writes its rest.
+    pub is_split: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -254,6 +256,7 @@ impl Dice {
             via,
             effect,
             is_nested: has_callback && self.random.u8(..4) == 0,
+            is_split: has_callback && self.random.u8(..4) == 0,
         }
     }
 

@@ -35,6 +35,8 @@ pub struct Account {
     /// The lines that its client has yet to get in reply. Nothing may follow a `None`.
     pub replies: VecDeque<Option<usize>>,
     pub late_replies: usize,
+    /// Those of them that are half written. Only they may keep messages from elsewhere waiting.
+    pub split_replies: usize,
     /// How many replies its client has to read until it has had the last late one.
     pub late_unread: usize,
     /// The jobs that must run one after another, and have not.

@@ -78,7 +78,8 @@ impl Ledger {
 
     /// Every client has read all it can, though replies may still be owed to it.
     pub fn check_nothing_waits_for_replies(&mut self) {
-        for (who, account) in self.accounts.iter().enumerate().filter(|at| at.1.is_live()) {
+        let has_room = |account: &Account| account.is_live() && account.split_replies == 0;
+        for (who, account) in self.accounts.iter().enumerate().filter(|at| has_room(at.1)) {
             let is_due = |number: &&usize| !account.may_wait(**number, self.lines[**number].route);
             let missing = account.owed.iter().find(is_due);
             check!(self, missing.is_none(), "line {missing:?} waits for a reply of {who}");
