@@ -44,7 +44,7 @@ impl Admission {
     /// The default limits, with those that were asked for.
     pub fn limits(&self) -> Limits {
         Limits {
-            memory_bytes: self.memory_budget,
+            memory_budget_bytes: self.memory_budget,
             connections_per_address: self.max_connections_per_ip,
             accept_rate: rate(self.accept_rate, self.accept_burst),
             message_rate: rate(self.message_rate, self.message_burst),

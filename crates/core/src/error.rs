@@ -101,7 +101,7 @@ pub enum CloseReason {
     Stalled,
     /// It stayed too far behind its topics for too long, or was owed too many replies.
     Overflow,
-    /// The server's [memory budget](crate::Limits::memory_bytes) was used up, and this connection was
+    /// The server's [memory budget](crate::Limits::memory_budget_bytes) was used up, and this connection was
     /// among those that held the most.
     OverBudget,
     /// A ticket was dropped unanswered, or the [wait](crate::Limits::owed_reply_timeout) for a job or a

@@ -61,7 +61,7 @@ impl Default for Settings {
 impl Settings {
     /// Refuses settings on which no server can run.
     pub(crate) fn check(&self) -> io::Result<()> {
-        match self.limits.memory_bytes {
+        match self.limits.memory_budget_bytes {
             Some(bytes @ ..LEAST_MEMORY_BYTES) => Err(io::Error::new(
                 io::ErrorKind::InvalidInput,
                 format!("a memory budget of {bytes} bytes is too small: the least is 64 KiB"),
@@ -93,7 +93,7 @@ pub struct Limits {
     ///
     /// `None`, the default, means a quarter of the least of the cgroup's limit, the limit on the
     /// address space and the machine's memory. In a simulation it means 1 GiB.
-    pub memory_bytes: Option<usize>,
+    pub memory_budget_bytes: Option<usize>,
     /// With more output queued than this, a connection is full, and its own writes pause its input
     /// until half of that is left. Default: 256 KiB.
     pub high_water_bytes: usize,
@@ -166,7 +166,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            memory_bytes: None,
+            memory_budget_bytes: None,
             high_water_bytes: 256 * KIB,
             backlog_bytes: 8 * MIB,
             lag_timeout: Duration::from_secs(10),

@@ -142,7 +142,7 @@ impl Connection<'_> {
     }
 
     /// Queues bytes as they are, by reference if they are many. In the
-    /// [memory budget](crate::Limits::memory_bytes) they count once, however many queues hold them.
+    /// [memory budget](crate::Limits::memory_budget_bytes) they count once, however many queues hold them.
     pub fn write_shared(&mut self, bytes: &Bytes) {
         match self.stored_mut().share(bytes) {
             Some(shared) => self.append(Written::Bytes, |queue, _| queue.push_counted(&shared)),

@@ -8,7 +8,7 @@ use crate::reactor::Reactor;
 
 impl Connection<'_> {
     /// Counts `bytes` that this connection makes the handler hold against the server's
-    /// [memory budget](crate::Limits::memory_bytes), for as long as the result is kept.
+    /// [memory budget](crate::Limits::memory_budget_bytes), for as long as the result is kept.
     ///
     /// Charge before allocating. If the bytes do not fit, the largest holders are closed to make
     /// room. It fails if this connection is one of them, or has ended.

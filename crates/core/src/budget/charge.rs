@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Pressure, Tab};
 use crate::directory::ConnId;
 
-/// Counts some bytes against the server's [memory budget](crate::Limits::memory_bytes), as held by
+/// Counts some bytes against the server's [memory budget](crate::Limits::memory_budget_bytes), as held by
 /// one connection, until it is dropped. Get one from [`Connection::charge`](crate::Connection::charge)
 /// or a codec's [`Meter`](crate::codec::Meter), before allocating, and keep it beside what it counts.
 ///

@@ -41,7 +41,7 @@ pub trait Filter: Any + Send {
     fn has_ended(&self) -> bool;
 
     /// The memory that it holds now, its state and its buffers. The library asks after each of the
-    /// other calls, and counts it against the [memory budget](crate::Limits::memory_bytes).
+    /// other calls, and counts it against the [memory budget](crate::Limits::memory_budget_bytes).
     fn held_bytes(&self) -> usize {
         size_of_val(self)
     }

@@ -71,7 +71,7 @@ impl Group {
         };
         let loop_count = serving_count + usize::from(has_acceptor);
         let ports: Arc<[Port]> = (0..loop_count).map(|_| Port::new()).collect();
-        let budget_bytes = settings.limits.memory_bytes.unwrap_or_else(|| match host {
+        let budget_bytes = settings.limits.memory_budget_bytes.unwrap_or_else(|| match host {
             Some(_) => SIMULATED_BUDGET_BYTES,
             None => spheromak_driver::memory_limit_bytes() / 4,
         });

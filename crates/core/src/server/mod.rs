@@ -178,7 +178,7 @@ impl<S: 'static> Server<S> {
         self.settings.limits = Limits {
             idle_timeout: limits.idle_timeout.or(earlier.idle_timeout),
             connections: limits.connections.or(earlier.connections),
-            memory_bytes: limits.memory_bytes.or(earlier.memory_bytes),
+            memory_budget_bytes: limits.memory_budget_bytes.or(earlier.memory_budget_bytes),
             connections_per_address: limits
                 .connections_per_address
                 .or(earlier.connections_per_address),
@@ -190,9 +190,9 @@ impl<S: 'static> Server<S> {
         self
     }
 
-    /// See [`Limits::memory_bytes`].
+    /// See [`Limits::memory_budget_bytes`].
     pub fn memory_budget(mut self, bytes: usize) -> Self {
-        self.settings.limits.memory_bytes = Some(bytes);
+        self.settings.limits.memory_budget_bytes = Some(bytes);
         self
     }
 

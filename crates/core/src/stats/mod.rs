@@ -38,7 +38,7 @@ pub struct Stats {
     /// Calls that did nothing, and whose callers could no longer be told, such as a callback for a
     /// handler that its connection has left. Each is a mistake in the program, which the log names.
     pub ignored_calls: u64,
-    /// The [memory budget](crate::Limits::memory_bytes).
+    /// The [memory budget](crate::Limits::memory_budget_bytes).
     pub memory_budget_bytes: usize,
     /// What counts against it now.
     pub memory_held_bytes: usize,

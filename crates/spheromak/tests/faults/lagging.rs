@@ -125,7 +125,7 @@ fn two_hundred_subscribers_that_do_not_read_hold_one_copy_of_short_messages() {
 #[test]
 fn shared_messages_rank_a_stuck_subscriber_first_when_memory_is_short() {
     simulated(|rig| {
-        let limits = Limits { memory_bytes: Some(4 * MIB), ..Limits::default() };
+        let limits = Limits { memory_budget_bytes: Some(4 * MIB), ..Limits::default() };
         let server = rig.serve_with(limits, subscriber());
         let _stuck = [(); 3].map(|()| server.open().0);
         let mut reader = server.open().0;
