@@ -8,7 +8,7 @@ use std::ffi::{c_int, c_void};
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering::SeqCst};
 use std::time::Duration;
 use std::{mem, ptr};
 
@@ -20,18 +20,32 @@ type InformedHandler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
 /// The socket to which the handler writes each signal's number. Once it is set, it is never closed.
 static WRITER: AtomicI32 = AtomicI32::new(-1);
-/// For each signal, the handler that [`on_signal`] has displaced.
-static DISPLACED: [Displaced; SIGNAL_COUNT] = [const { Displaced::none() }; SIGNAL_COUNT];
+/// For each signal, the action that [`on_signal`] has displaced, or null. What these point to is
+/// never changed or freed, since a handler may be reading it at any time.
+static DISPLACED: [AtomicPtr<Displaced>; SIGNAL_COUNT] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; SIGNAL_COUNT];
 
-/// The part of a `sigaction` that is needed to call it, in a form that a handler may read.
+/// The part of a `sigaction` that is needed to call it. It is replaced as a whole, so that a signal
+/// never finds one handler with the type of another.
+#[derive(Clone, Copy, PartialEq)]
 struct Displaced {
-    handler: AtomicUsize,
-    takes_info: AtomicBool,
+    handler: libc::sighandler_t,
+    takes_info: bool,
 }
 
 impl Displaced {
-    const fn none() -> Self {
-        Self { handler: AtomicUsize::new(libc::SIG_DFL), takes_info: AtomicBool::new(false) }
+    fn load(signal: c_int) -> Option<Self> {
+        // SAFETY: it is null, or comes from a box that is never changed or freed.
+        unsafe { DISPLACED[signal as usize].load(SeqCst).as_ref() }.copied()
+    }
+
+    fn store(signal: c_int, action: &libc::sigaction) {
+        let takes_info = action.sa_flags & libc::SA_SIGINFO != 0;
+        let displaced = Self { handler: action.sa_sigaction, takes_info };
+        // A program that runs one server after another displaces the same handler each time.
+        if Self::load(signal) != Some(displaced) {
+            DISPLACED[signal as usize].store(Box::into_raw(Box::new(displaced)), SeqCst);
+        }
     }
 }
 
@@ -66,9 +80,14 @@ impl Catcher {
         if current.sa_sigaction == our_handler() || is_called_by_another {
             return Ok(());
         }
-        DISPLACED[index].takes_info.store(current.sa_flags & libc::SA_SIGINFO != 0, SeqCst);
-        DISPLACED[index].handler.store(current.sa_sigaction, SeqCst);
-        set_action(signal, &action(our_handler(), libc::SA_SIGINFO | libc::SA_RESTART))?;
+        Displaced::store(signal, &current);
+        let mut ours = action(our_handler(), libc::SA_SIGINFO | libc::SA_RESTART);
+        if is_handler(current.sa_sigaction) {
+            // That handler will run inside ours, and may rely on its mask and on the alternate stack.
+            ours.sa_mask = current.sa_mask;
+            ours.sa_flags |= current.sa_flags & libc::SA_ONSTACK;
+        }
+        set_action(signal, &ours)?;
         self.earlier[index] = Some(current);
         Ok(())
     }
@@ -96,6 +115,11 @@ impl Caught {
     }
 }
 
+/// Whether the process ignores the signal, as it does SIGHUP under `nohup`.
+pub fn is_ignored(signal: c_int) -> bool {
+    action_of(signal).is_ok_and(|current| current.sa_sigaction == libc::SIG_IGN)
+}
+
 /// Ends the process by a signal whose default action is to end it.
 ///
 /// The first process of a container is immune to default actions. It exits with the status that a
@@ -116,13 +140,13 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
     // SAFETY: a handler may call `write`. The descriptor was set before this handler was, and is
     // never closed. If the socket is full, its reader has signals enough.
     unsafe { libc::write(WRITER.load(SeqCst), (&raw const number).cast(), 1) };
-    let displaced = &DISPLACED[signal as usize];
-    let handler = displaced.handler.load(SeqCst);
-    if is_handler(handler) {
+    if let Some(Displaced { handler, takes_info }) = Displaced::load(signal)
+        && is_handler(handler)
+    {
         let handler = handler as *const ();
         // SAFETY: it was this signal's handler, and its flags have told which of the two types it has.
         unsafe {
-            if displaced.takes_info.load(SeqCst) {
+            if takes_info {
                 mem::transmute::<*const (), InformedHandler>(handler)(signal, info, context);
             } else {
                 mem::transmute::<*const (), PlainHandler>(handler)(signal);
@@ -160,4 +184,41 @@ fn set_action(signal: c_int, action: &libc::sigaction) -> io::Result<()> {
     // which does only what a handler may.
     let status = unsafe { libc::sigaction(signal, action, ptr::null_mut()) };
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+
+    use libc::{SIGUSR1, SIGUSR2};
+
+    use super::*;
+
+    static RAN_WITH_ITS_MASK: AtomicBool = AtomicBool::new(false);
+
+    extern "C" fn note_mask(_: c_int) {
+        let mut mask = action(libc::SIG_DFL, 0).sa_mask;
+        // SAFETY: a handler may call both, and they touch only `mask`.
+        let is_blocked = unsafe {
+            libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &mut mask);
+            libc::sigismember(&mask, SIGUSR2) == 1
+        };
+        RAN_WITH_ITS_MASK.store(is_blocked, SeqCst);
+    }
+
+    #[test]
+    fn a_displaced_handler_keeps_its_mask_and_its_stack() {
+        let mut theirs = action(note_mask as PlainHandler as libc::sighandler_t, libc::SA_ONSTACK);
+        // SAFETY: it only writes to the mask.
+        unsafe { libc::sigaddset(&mut theirs.sa_mask, SIGUSR2) };
+        set_action(SIGUSR1, &theirs).unwrap();
+        let (mut catcher, mut caught) = Catcher::new().unwrap();
+        catcher.catch(SIGUSR1).unwrap();
+
+        // SAFETY: it takes no pointer, and the signal has a handler.
+        unsafe { libc::raise(SIGUSR1) };
+        assert_eq!(caught.next(Some(Duration::ZERO)), Some(SIGUSR1));
+        assert!(RAN_WITH_ITS_MASK.load(SeqCst));
+        assert_ne!(action_of(SIGUSR1).unwrap().sa_flags & libc::SA_ONSTACK, 0);
+    }
 }

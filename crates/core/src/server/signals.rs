@@ -56,7 +56,10 @@ impl DrainOnSignal {
             Some(process) => process,
             None => guard.insert(Process::new()?),
         };
-        let caught = SIGNALS.into_iter().try_for_each(|signal| process.catcher.catch(signal));
+        // A child process inherits an ignored signal but not a caught one, so catching would undo `nohup`.
+        let is_wanted = |&signal: &c_int| signal != SIGHUP || !signals::is_ignored(signal);
+        let mut wanted = SIGNALS.into_iter().filter(is_wanted);
+        let caught = wanted.try_for_each(|signal| process.catcher.catch(signal));
         caught.inspect_err(|_| process.give_back_if_unused())?;
         process.last_run_id += 1;
         process.runs.push(Run { id: process.last_run_id, group: None, asked_at: None });

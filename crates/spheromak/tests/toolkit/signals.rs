@@ -20,6 +20,15 @@ const HUNG: i32 = 43;
 
 /// Runs `body` for each signal in a process of its own, and returns how those ended.
 fn endings<const N: usize>(signals: [c_int; N], body: impl FnOnce(c_int)) -> [ExitStatus; N] {
+    endings_under("env", signals, body)
+}
+
+/// Like [`endings`], with each process started by the program `wrapper`.
+fn endings_under<const N: usize>(
+    wrapper: &str,
+    signals: [c_int; N],
+    body: impl FnOnce(c_int),
+) -> [ExitStatus; N] {
     if let Ok(signal) = env::var(CHILD) {
         thread::spawn(|| {
             thread::sleep(PATIENCE);
@@ -30,7 +39,8 @@ fn endings<const N: usize>(signals: [c_int; N], body: impl FnOnce(c_int)) -> [Ex
     }
     let test = thread::current().name().unwrap().to_owned();
     signals.map(|signal| {
-        let mut command = Command::new(env::current_exe().unwrap());
+        let mut command = Command::new(wrapper);
+        command.arg(env::current_exe().unwrap());
         command.args(["--exact", &test, "--nocapture"]).env(CHILD, signal.to_string());
         let output = command.output().unwrap();
         eprint!("{}", String::from_utf8_lossy(&output.stderr));
@@ -156,6 +166,20 @@ fn sighup_neither_ends_nor_drains_a_server() {
         .unwrap();
         assert!(is_still_running.load(SeqCst));
     });
+}
+
+#[test]
+fn under_nohup_a_child_process_of_a_server_still_ignores_sighup() {
+    let endings = endings_under("nohup", [SIGHUP], |_| {
+        let (sender, ended) = mpsc::channel();
+        run(move |cx| {
+            sender.send(Command::new("sh").args(["-c", "kill -HUP $$"]).status()).unwrap();
+            cx.stop();
+        })
+        .unwrap();
+        assert_eq!(ended.recv().unwrap().unwrap().code(), Some(0));
+    });
+    assert_eq!(endings.map(|status| status.code()), [Some(SURVIVED)]);
 }
 
 #[test]
