@@ -50,6 +50,11 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return refuse(&error),
     };
+    if matches!(command, Command::Redis(_)) {
+        // Otherwise a loop would pay for all that `FLUSHALL` has freed on another thread. This must
+        // come before the first thread, which is the log's.
+        spheromak::merge_freed_memory_at_once();
+    }
     let logging = match logging::Logging::start() {
         Ok(logging) => logging,
         Err(error) => {

@@ -31,8 +31,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args, options: &Options) -> Result<()> {
-    // Otherwise a loop would pay for all that `FLUSHALL` has freed on another thread.
-    spheromak::merge_freed_memory_at_once();
     let limit = if args.max_memory == 0 { usize::MAX } else { args.max_memory };
     let (store, uses_pool) = (Store::start(limit)?, options.has_workers());
     let factory = move || Client::new(&store, uses_pool, args.max_command);
