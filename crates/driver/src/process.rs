@@ -101,7 +101,7 @@ pub struct DescriptorUse {
     pub limit: usize,
 }
 
-/// Counts this process's descriptors. That is quick under a low limit, and on Linux 6.2 and later.
+/// Counts this process's descriptors. On Linux that is quick under a low limit, and from 6.2 on.
 /// Otherwise they are listed, which takes time for each.
 pub fn descriptor_use() -> DescriptorUse {
     /// Up to this limit, asking about every number is quick. It needs no `/proc`, and it leaves out
@@ -109,7 +109,9 @@ pub fn descriptor_use() -> DescriptorUse {
     const MOST_PROBED: usize = 1024;
     let limit = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok());
     let limit = limit.unwrap_or(usize::MAX);
-    let open = if limit <= MOST_PROBED { probe_descriptors(limit) } else { list_descriptors() };
+    // On macOS, `poll` reports an open device as a number that is not in use.
+    let can_probe = cfg!(target_os = "linux") && limit <= MOST_PROBED;
+    let open = if can_probe { probe_descriptors(limit) } else { list_descriptors() };
     match open {
         Ok(open) => DescriptorUse { open, limit },
         Err(error) if is_out_of_descriptors(&error) => DescriptorUse { open: limit, limit },
