@@ -74,7 +74,7 @@ fn routes(has_workers: bool, max_message: usize) -> Router {
     let config = Config::new().deflate(true).message_limit(max_message);
     Router::new()
         .any("/", move |_, _| if has_workers { Ok(Response::offload(hello)) } else { hello() })
-        .max_body(UNUSED_BODY_BYTES)
+        .route_max_body(UNUSED_BODY_BYTES)
         .any("/echo", |_, _| Ok(echo()))
         .get("/ws", move |request, cx| {
             Ok(if has_workers {

@@ -50,6 +50,7 @@ impl fmt::Debug for ConnId {
 
 /// Whether a connection's peer is still there, as far as its loop knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Presence {
     /// Nothing says that it has left.
     Present,

@@ -57,7 +57,8 @@ impl SocketOptions {
         Self { keepalive: idle.into(), ..self }
     }
 
-    /// What [`keepalive`](Self::keepalive) is set to.
+    /// What [`keepalive`](Self::keepalive) is set to. It is public only for the simulator.
+    #[doc(hidden)]
     pub fn keepalive_idle(&self) -> Option<Duration> {
         self.keepalive
     }

@@ -256,14 +256,14 @@ impl Connection<'_> {
     ///
     /// The pause does not count as the peer's silence, against the codec's patience, or toward the idle
     /// timeout. A drain lifts all rates, so that the requests that wait are answered.
-    pub fn set_message_rate(&mut self, rate: Option<Rate>) {
-        self.stored_mut().set_rate(RateOf::Messages, rate);
+    pub fn set_message_rate(&mut self, rate: impl Into<Option<Rate>>) {
+        self.stored_mut().set_rate(RateOf::Messages, rate.into());
     }
 
     /// Like [`set_message_rate`](Self::set_message_rate), for the bytes of input behind TLS and other
     /// filters. A message that is larger than the burst still gets through, in its time.
-    pub fn set_byte_rate(&mut self, rate: Option<Rate>) {
-        self.stored_mut().set_rate(RateOf::Bytes, rate);
+    pub fn set_byte_rate(&mut self, rate: impl Into<Option<Rate>>) {
+        self.stored_mut().set_rate(RateOf::Bytes, rate.into());
     }
 
     /// Joins this connection to another of this loop, which may still be connecting. From now on

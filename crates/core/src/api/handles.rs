@@ -186,7 +186,7 @@ impl ConnHandle {
     }
 
     /// Whether the peer is still there. This is known also while the connection's input is paused.
-    pub fn peer(&self) -> Presence {
+    pub fn presence(&self) -> Presence {
         self.post.group().directory().get(self.id).map_or(Presence::Gone, Entry::presence)
     }
 
@@ -240,8 +240,8 @@ impl<H, S> Ticket<H, S> {
     }
 
     /// Whether the peer is still there, so that work for one that has left can be given up.
-    pub fn peer(&self) -> Presence {
-        self.connection.peer()
+    pub fn presence(&self) -> Presence {
+        self.connection.presence()
     }
 
     /// The connection that it belongs to.

@@ -47,10 +47,10 @@ impl Responder {
 
     /// Whether the client still waits. It counts as gone also after the timeout of
     /// [`Response::later_within`], and if the route has returned some other response.
-    pub fn peer(&self) -> Presence {
+    pub fn presence(&self) -> Presence {
         let Some(meeting) = &self.0 else { return Presence::Gone };
         match &*lock(meeting) {
-            Meeting::Awaited(connection, _) => connection.peer(),
+            Meeting::Awaited(connection, _) => connection.presence(),
             Meeting::Empty if Arc::strong_count(meeting) > 1 => Presence::Present,
             _ => Presence::Gone,
         }

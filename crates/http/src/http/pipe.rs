@@ -77,12 +77,12 @@ impl BodySender {
     }
 
     /// Whether the client is still there, which a sender with nothing to say could not tell otherwise.
-    pub fn peer(&self) -> Presence {
+    pub fn presence(&self) -> Presence {
         let state = self.0.lock();
         if state.receiver_gone {
             return Presence::Gone;
         }
-        state.connection.as_ref().map_or(Presence::Present, ConnHandle::peer)
+        state.connection.as_ref().map_or(Presence::Present, ConnHandle::presence)
     }
 
     /// Ends the body.

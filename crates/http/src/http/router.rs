@@ -187,10 +187,10 @@ impl<S> Router<S> {
     }
 
     /// Routes GET and HEAD. The route takes a body of at most 16 KiB, unless
-    /// [`max_body`](Self::max_body) follows.
+    /// [`route_max_body`](Self::route_max_body) follows.
     #[track_caller]
     pub fn get(self, pattern: &str, route: impl Route<S>) -> Self {
-        self.on("GET", pattern, route).max_body(SMALL_BODY_BYTES)
+        self.on("GET", pattern, route).route_max_body(SMALL_BODY_BYTES)
     }
 
     /// Routes POST.
@@ -227,21 +227,21 @@ impl<S> Router<S> {
     ///
     /// let router: Router = Router::new()
     ///     .post("/comments", |_, _| Ok(Response::new(201)))
-    ///     .max_body(4096)
+    ///     .route_max_body(4096)
     ///     .post("/logout", |_, _| Ok(Response::new(204)))
-    ///     .max_body(0);
+    ///     .route_max_body(0);
     /// ```
     ///
     /// # Panics
     /// If the router has no route yet.
     #[track_caller]
-    pub fn max_body(mut self, bytes: usize) -> Self {
+    pub fn route_max_body(mut self, bytes: usize) -> Self {
         let table = self.table();
         let last = match table.last_resource {
             Some(index) => table.resources[index].routes.last_mut().map(|route| &mut route.1),
             None => table.fallback.as_mut(),
         };
-        last.expect("add a route before its max_body").max_body = bytes;
+        last.expect("add a route before its route_max_body").max_body = bytes;
         self
     }
 

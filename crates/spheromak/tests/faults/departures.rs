@@ -219,7 +219,7 @@ fn input_from_before_a_reset_is_kept_for_the_linger_timeout() {
             rig.assert_asleep();
             client.reset();
             let handle = server.handle().connection(id);
-            rig.until("the reset is known", || handle.peer() == Presence::Gone);
+            rig.until("the reset is known", || handle.presence() == Presence::Gone);
             if resumes {
                 server.run(move |cx| cx.connection(id).unwrap().resume());
             }
@@ -238,11 +238,11 @@ fn the_holder_of_a_ticket_can_ask_whether_the_peer_is_still_there() {
             order(rig, &mut client, line);
             let ticket = tickets.lock().unwrap().remove(0);
             rig.assert_asleep();
-            assert_eq!(ticket.peer(), Presence::Present);
+            assert_eq!(ticket.presence(), Presence::Present);
             client.half_close();
-            rig.until("the FIN is known", || ticket.peer() == Presence::Finished);
+            rig.until("the FIN is known", || ticket.presence() == Presence::Finished);
             client.reset();
-            rig.until("the reset is known", || ticket.peer() == Presence::Gone);
+            rig.until("the reset is known", || ticket.presence() == Presence::Gone);
         });
     }
 }

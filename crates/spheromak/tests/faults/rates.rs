@@ -175,7 +175,7 @@ fn input_behind_the_codecs_end_is_not_decoded_when_the_rate_allows_it() {
 fn a_handler_sets_and_lifts_its_own_rate_which_follows_moves() {
     everywhere(|rig| {
         let script = lines(|cx, line| match line {
-            "slow" => cx.set_message_rate(Some(Rate::per_second(20).burst(1))),
+            "slow" => cx.set_message_rate(Rate::per_second(20).burst(1)),
             "free" => cx.set_message_rate(None),
             "move" => cx.move_to(1 - cx.loop_index()),
             _ => cx.send(line),

@@ -15,7 +15,7 @@ fn routes() -> Router {
     Router::new()
         .get("/page", |_, _| Ok(Response::ok()))
         .post("/notes/{name}", |request, _| Ok(Response::ok().body(request.body())))
-        .max_body(4)
+        .route_max_body(4)
         .post("/upload", |request, _| Ok(Response::ok().text(request.body().len().to_string())))
 }
 

@@ -53,7 +53,7 @@ fn those_who_owe_a_response_learn_of_a_fin_and_a_reset_frees_the_socket() {
         clients[0].send(get("/now") + &get("/later/ever"));
         clients[1].send(get("/pipe"));
         let (responder, body) = (next(rig, &site.responders), next(rig, &site.bodies));
-        let peers = || [responder.peer(), body.peer()];
+        let peers = || [responder.presence(), body.presence()];
         rig.assert_asleep();
         assert_eq!(peers(), [Presence::Present; 2]);
         clients.iter_mut().for_each(|client| client.half_close());
@@ -74,7 +74,9 @@ fn a_response_that_never_comes_is_given_up_after_the_clients_fin() {
         clients[1].reply_head();
         let (responder, body) = (next(rig, &site.responders), next(rig, &site.bodies));
         drop(clients);
-        rig.until("both are given up", || [responder.peer(), body.peer()] == [Presence::Gone; 2]);
+        rig.until("both are given up", || {
+            [responder.presence(), body.presence()] == [Presence::Gone; 2]
+        });
     });
 }
 
@@ -103,7 +105,7 @@ fn a_response_that_misses_its_deadline_becomes_504_and_the_connection_goes_on() 
         let mut client = site.server.connect();
         assert_eq!(client.fetch(get("/later/within")).summary(), (504, "Gateway Timeout"));
         let responder = next(rig, &site.responders);
-        assert_eq!(responder.peer(), Presence::Gone);
+        assert_eq!(responder.presence(), Presence::Gone);
         responder.send(Response::ok().text("dropped"));
         assert_eq!(client.fetch(get("/now")).summary(), (200, "now"));
     });
