@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use spheromak::codec::Lines;
-use spheromak::{CloseReason, ConnId, Context, Handler, Lag, LoopContext, Result, Server};
+use spheromak::{CloseReason, ConnId, Context, Handler, Lag, LoopContext, Result, Server, TimerId};
 
 const TICK: Duration = Duration::from_nanos(1_000_000_000 / 60);
 const LOGIN_DEADLINE: Duration = Duration::from_secs(10);
@@ -27,18 +27,17 @@ struct Room {
 #[derive(Default)]
 struct Player {
     room: Option<String>,
+    login_deadline: Option<TimerId>,
 }
 
 impl Handler<World> for Player {
     type Codec = Lines;
 
     fn on_open(&mut self, cx: &mut Context<Self, World>) {
-        cx.after(LOGIN_DEADLINE, |me, cx| {
-            if me.room.is_none() {
-                cx.send("too slow");
-                cx.close();
-            }
-        });
+        self.login_deadline = Some(cx.on_timeout(LOGIN_DEADLINE, |connection| {
+            connection.send("too slow");
+            connection.close();
+        }));
     }
 
     fn on_message(&mut self, cx: &mut Context<Self, World>, line: &str) -> Result<()> {
@@ -46,6 +45,9 @@ impl Handler<World> for Player {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             [] => {}
             ["join", room] => {
+                if let Some(deadline) = self.login_deadline.take() {
+                    cx.cancel(deadline);
+                }
                 self.leave(cx);
                 self.room = Some(room.into());
                 let home = cx.loop_for(room);

@@ -17,17 +17,21 @@
 //!
 //! On every back end, and on default [`Limits`]:
 //!
-//! 1. A connection's replies leave in the order of its requests, also when some went to the pool. Each
-//!    sender's messages and calls keep their order, wherever the receiver lives, and wait for nobody
-//!    else's reply.
-//! 2. [`close`](Connection::close) delivers what was queued, and a peer's half-close drops no reply.
-//!    A [drain](Reactor::shutdown_server) answers all that had reached the server, and
-//!    what its deadline cuts ends in a reset.
-//! 3. Each open gets exactly one close, with its [reason](CloseReason), in bounded time after its peer
-//!    has gone. A stale id reaches nobody.
-//! 4. Memory is bounded: input pauses, senders are refused, and a peer that never reads is closed.
-//! 5. One busy connection, timer or task cannot starve the rest. An idle loop uses no CPU.
-//! 6. A panic in any code of yours closes one connection at most, and is logged and counted.
+//! 1. Replies leave in the order of a connection's requests, also those that come from the
+//!    [pool](Context::offload) or a [`Ticket`]. One sender's [messages](Reactor::send_to) and
+//!    [calls](LoopHandle::call) arrive in order on any loop, and wait for nobody else's reply.
+//! 2. [`close`](Connection::close) and a [drain](Reactor::shutdown_server) deliver what was queued, and
+//!    a drain answers every request that had reached the server. A stream that is cut short, as at the
+//!    [drain's deadline](Limits::drain_timeout), ends in a TCP reset, so that it does not look whole.
+//! 3. Each [`on_open`](Handler::on_open) is followed by exactly one [`on_close`](Handler::on_close),
+//!    with its [reason](CloseReason), in bounded time after the peer has gone. A stale [`ConnId`]
+//!    reaches nobody.
+//! 4. The whole server keeps to one [memory budget](Server::memory_budget). Past it, the connections
+//!    that hold the most are [closed](CloseReason::OverBudget) first.
+//! 5. No connection, timer, task or [crowd of subscribers](Limits::fan_out_bytes) starves the rest.
+//!    An idle loop uses no CPU.
+//! 6. A panic in any code of yours closes one connection at most, and is logged and
+//!    [counted](Stats::panics).
 //! 7. [`Backend::Auto`] falls back to epoll where io_uring cannot be set up. A back end asked for by
 //!    name works, or gives an error that names the cause.
 //! 8. A call does what it says, or reports that it did not: by its result, by a callback, or else in

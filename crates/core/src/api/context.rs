@@ -172,6 +172,9 @@ impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
     /// Like [`ticket`](Self::ticket), but if that is not answered within `timeout`, what `on_timeout`
     /// writes fills the place, and a later answer is dropped.
     ///
+    /// The timeout is on the [running clock](crate::Reactor::running_clock), so time in which the
+    /// process was frozen or the loop was blocked does not count.
+    ///
     /// ```
     /// use std::time::Duration;
     /// use spheromak::{Context, Handler, Ticket};

@@ -123,7 +123,8 @@ impl<S: 'static> LoopContext<'_, S> {
 impl<H: Handler<S>, S: 'static> Context<'_, H, S> {
     /// Calls back once, no sooner than `delay` from now, unless the connection has closed.
     ///
-    /// For a timer that outlasts a [switch](Self::switch), use [`on_timeout`](Connection::on_timeout).
+    /// To give up on a peer, or for a timer that outlasts a [switch](Self::switch), use
+    /// [`on_timeout`](Connection::on_timeout).
     pub fn after(
         &mut self,
         delay: Duration,
