@@ -191,10 +191,10 @@ impl Collected {
             self.seal();
         }
         let count = write(&mut self.tail);
-        let memory_budget_bytes = self.piece_memory_bytes + self.tail.capacity();
+        let memory_bytes = self.piece_memory_bytes + self.tail.capacity();
         if let Some(charge) = &mut self.charge
-            && memory_budget_bytes > charge.bytes() + UNCHARGED_BYTES
-            && charge.resize(memory_budget_bytes).is_err()
+            && memory_bytes > charge.bytes() + UNCHARGED_BYTES
+            && charge.resize(memory_bytes).is_err()
         {
             *self = Self::with_charge(None);
         }
