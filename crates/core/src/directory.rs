@@ -62,9 +62,12 @@ pub enum Presence {
 }
 
 // The bits of an entry's status.
-const REFUSES_OUTPUT: u8 = 1;
-const HAS_PEER_FINISHED: u8 = 2;
-const IS_PEER_GONE: u8 = 4;
+const HAS_PEER_FINISHED: u8 = 1;
+const IS_PEER_GONE: u8 = 2;
+
+/// The top bit of an entry's count of output in transit. With both in one word, each letter is either
+/// refused, or is seen by the close that then has to wait for it.
+const REFUSES_OUTPUT: u32 = 1 << 31;
 
 /// What every thread can know of one connection.
 ///
@@ -80,7 +83,8 @@ pub(crate) struct Entry {
     status: AtomicU8,
     /// A sender was refused, and has asked for `on_drain`. It may be on a waitlist too.
     is_drain_asked: AtomicBool,
-    /// The bytes in the mail for this entry, under whichever generation.
+    /// The bytes in the mail for this entry, under whichever generation: its output, and all else.
+    output_in_transit: AtomicU32,
     in_transit_bytes: AtomicU32,
     /// The bytes that the connection has taken from elsewhere while it was full.
     backlog_bytes: AtomicU32,
@@ -108,11 +112,26 @@ impl Entry {
     }
 
     pub(crate) fn takes_output(&self) -> bool {
-        self.status.load(Relaxed) & REFUSES_OUTPUT == 0
+        self.output_in_transit.load(Relaxed) & REFUSES_OUTPUT == 0
     }
 
     pub(crate) fn refuse_output(&self) {
-        self.add_status(REFUSES_OUTPUT);
+        self.output_in_transit.fetch_or(REFUSES_OUTPUT, Relaxed);
+    }
+
+    pub(crate) fn has_output_in_transit(&self) -> bool {
+        self.output_in_transit.load(Relaxed) & !REFUSES_OUTPUT > 0
+    }
+
+    /// Counts a letter with output. Returns false if the connection takes no more.
+    pub(crate) fn add_output_in_transit(&self, bytes: u32) -> bool {
+        let add = |word: u32| word.checked_add(bytes).filter(|sum| sum & REFUSES_OUTPUT == 0);
+        self.output_in_transit.fetch_update(Relaxed, Relaxed, add).is_ok()
+    }
+
+    /// Returns whether this was the last letter that a close may be waiting for.
+    pub(crate) fn remove_output_in_transit(&self, bytes: u32) -> bool {
+        self.output_in_transit.fetch_sub(bytes, Relaxed) - bytes == REFUSES_OUTPUT
     }
 
     pub(crate) fn presence(&self) -> Presence {
@@ -137,7 +156,8 @@ impl Entry {
     }
 
     pub(crate) fn in_transit_bytes(&self) -> usize {
-        self.in_transit_bytes.load(Relaxed) as usize
+        let output_bytes = self.output_in_transit.load(Relaxed) & !REFUSES_OUTPUT;
+        output_bytes as usize + self.in_transit_bytes.load(Relaxed) as usize
     }
 
     pub(crate) fn add_in_transit(&self, bytes: u32) {
@@ -218,6 +238,7 @@ impl Directory {
         entry.clear_backlog();
         entry.is_drain_asked.store(false, Relaxed);
         entry.status.store(0, Relaxed);
+        entry.output_in_transit.fetch_and(!REFUSES_OUTPUT, Relaxed);
         ConnId { index, generation: self.generation(entry) }
     }
 
@@ -262,6 +283,11 @@ impl Directory {
     pub(crate) fn get_even_closed(&self, id: ConnId) -> Option<&Entry> {
         let at = id.index as usize;
         Some(&self.books.get(at / PAGE / PAGES)?.get()?[at / PAGE % PAGES].get()?[at % PAGE])
+    }
+
+    /// The id that the entry of `id` has now, which is another if that connection has closed.
+    pub(crate) fn successor(&self, id: ConnId) -> Option<ConnId> {
+        Some(ConnId { generation: self.generation(self.get_even_closed(id)?), ..id })
     }
 
     #[inline]

@@ -11,6 +11,7 @@ use std::{io, mem};
 use spheromak_driver::{Driver, Event, Ready, Stream, Wait};
 
 use crate::accept::{AcceptHold, Acceptors, Client};
+use crate::budget::Pressure;
 use crate::callback::Tasks;
 use crate::clock::nanos;
 use crate::connection::{ConnectionMut, Ending, Outcome, Released};
@@ -300,7 +301,7 @@ impl Reactor {
         self.settle(state);
         // A close that the driver has confirmed at once need not wait for another turn.
         self.dispatch_events(state);
-        self.follow_budget();
+        self.follow_budget(state);
 
         self.toolbox().counters().panics.add(panics::take_contained());
         self.turn.ended_at = self.toolbox().clock();
@@ -410,7 +411,9 @@ impl Reactor {
                     self.table.get_mut(slot).end_rate_pause();
                 }
             }
-            Chore::Routine(Routine::MakeRoom) => self.relief.make_room(&self.table),
+            Chore::Routine(Routine::MakeRoom) => {
+                self.relief.make_room(&self.table, &self.acceptors)
+            }
             Chore::Routine(Routine::Tidy) => self.tidy(),
             Chore::LookAtLink(slot) => {
                 self.catch_up_link(slot);
@@ -472,13 +475,16 @@ impl Reactor {
 
     /// Reports what the loop holds, and takes the measures that the budget's pressure calls for.
     #[inline]
-    fn follow_budget(&mut self) {
+    fn follow_budget(&mut self, state: &mut dyn Any) {
         self.table.settle_account(self.topics.held_bytes());
         self.table.evict_condemned();
-        if self.relief.is_needed(&self.table) {
-            self.relief.act(&mut self.table, &mut self.acceptors, self.shared.tidy_hooks());
-            // What one thread has freed is of no use to another, so each could keep a budget's worth.
-            self.return_free_memory();
+        if self.relief.is_needed(&self.table) || self.acceptors.has_unopened() {
+            self.open_waiting_clients(state);
+            let hooks = self.shared.tidy_hooks();
+            if self.relief.act(&mut self.table, &mut self.acceptors, hooks) >= Pressure::Tight {
+                // What one thread has freed is of no use to another, so each could keep a budget's worth.
+                self.return_free_memory();
+            }
             self.table.settle_account(self.topics.held_bytes());
         }
     }
@@ -576,6 +582,7 @@ impl Reactor {
         let _at_desk = self.mailroom.sit_down();
         self.toolbox_mut().advance_phase(Phase::Stopping);
         self.acceptors.close_all(self.table.toolbox_mut());
+        self.open_waiting_clients(state);
         self.port().refuse_tasks();
         self.run_tasks(state, usize::MAX);
         self.turn.expects_tasks = true;
@@ -664,11 +671,24 @@ impl Reactor {
         };
         let (loop_index, group) = (client.loop_index(), self.shared.group());
         if loop_index == self.toolbox().loop_index() {
-            return self.open_client(state, client);
+            return self.take_client(state, client);
         }
-        let open = move |there: &mut Self, state: &mut dyn Any| there.open_client(state, client);
+        let open = move |there: &mut Self, state: &mut dyn Any| there.take_client(state, client);
         if group.port(loop_index).post(open, usize::MAX).is_err() {
             group.remove_client(loop_index);
+        }
+    }
+
+    fn take_client(&mut self, state: &mut dyn Any, client: Client) {
+        if let Some(client) = self.acceptors.wait_for_memory(self.table.toolbox(), client) {
+            self.open_client(state, client);
+        }
+    }
+
+    #[inline]
+    fn open_waiting_clients(&mut self, state: &mut dyn Any) {
+        while let Some(client) = self.acceptors.next_to_open(self.table.toolbox()) {
+            self.open_client(state, client);
         }
     }
 
@@ -829,6 +849,7 @@ impl Reactor {
             }
             Content::Resolved(found) => self.dialer.resolved(&mut self.table, slot, found),
             Content::AskDrain => self.table.get_mut(slot).promise_room(),
+            Content::LastLetterCame => self.table.get_mut(slot).schedule_service(),
             Content::ReleaseInput => self.table.get_mut(slot).remove_token(),
             Content::Close => self.for_writing(slot).close_from_elsewhere(),
             Content::Abort => self.table.get_mut(slot).abort(CloseReason::Aborted),

@@ -1,29 +1,32 @@
-//! What a loop does as the memory budget's pressure rises: it frees its spares, and stops accepting.
+//! What a loop does as the memory budget's pressure rises: it lets each connection queue less, frees
+//! its spares, and stops accepting.
 
 use std::mem;
 use std::time::Duration;
 
 use crate::accept::{AcceptHold, Acceptors};
-use crate::budget::Pressure;
+use crate::budget::{Pressure, Shortage};
+use crate::clock::nanos;
 use crate::table::Table;
 use crate::tidying::TidyHooks;
 use crate::timers::Routine;
 
-/// Once accepting has stopped, the server looks for connections that keep it so after the first of
-/// these pauses. If closing some would not help, it looks again after pauses that double up to the second.
-const FIRST_LOOK: Duration = Duration::from_millis(10);
-const RAREST_LOOK: Duration = Duration::from_millis(500);
+/// No event tells of a client that waits at a paused listener, so the loop looks this often.
+const LOOK_PERIOD: Duration = Duration::from_millis(20);
+/// Comparing all holders is costly. If it does not help, it is repeated after pauses that double up to this.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// Clients that have waited for so long displace large holders of any kind.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub(crate) struct Relief {
     /// The pressure that this loop has last acted on.
     pressure: Pressure,
+    /// Since when clients have been seen to wait.
+    waiting_since: Option<u64>,
+    /// When the holders may next be compared, and the pause before that.
+    compare_at: u64,
     pause: Duration,
-}
-
-impl Default for Relief {
-    fn default() -> Self {
-        Self { pressure: Pressure::Low, pause: FIRST_LOOK }
-    }
 }
 
 impl Relief {
@@ -33,33 +36,59 @@ impl Relief {
         self.pressure.max(table.toolbox().account.budget().pressure()) > Pressure::Low
     }
 
+    /// Returns the pressure that it has acted on.
     #[cold]
-    pub(crate) fn act(&mut self, table: &mut Table, acceptors: &mut Acceptors, hooks: &TidyHooks) {
+    pub(crate) fn act(
+        &mut self,
+        table: &mut Table,
+        acceptors: &mut Acceptors,
+        hooks: &TidyHooks,
+    ) -> Pressure {
         let pressure = table.toolbox().account.budget().pressure();
         let before = mem::replace(&mut self.pressure, pressure);
-        if pressure > Pressure::Low {
+        table.fit_allowance();
+        if pressure >= Pressure::Tight {
             table.free_spare_buffers();
+            if pressure > before {
+                hooks.call_all(table.toolbox_mut());
+            }
         }
         let toolbox = table.toolbox_mut();
-        if pressure > before {
-            hooks.call_all(toolbox);
-        }
         if pressure < Pressure::Full {
-            self.pause = FIRST_LOOK;
-            return acceptors.release(toolbox, AcceptHold::Memory);
+            *self = Self { pressure, ..Self::default() };
+            acceptors.release(toolbox, AcceptHold::Memory);
+            return pressure;
+        }
+        if before < Pressure::Full && acceptors.has_listeners() {
+            let line = format_args!("the memory budget is nearly used up, so new clients wait");
+            toolbox.log(log::Level::Warn, line);
         }
         acceptors.hold(toolbox, AcceptHold::Memory);
-        if toolbox.loop_index() == 0 {
-            toolbox.plan_routine(Routine::MakeRoom, self.pause);
+        if toolbox.loop_index() == 0 || acceptors.has_listeners() || acceptors.has_unopened() {
+            toolbox.plan_routine(Routine::MakeRoom, LOOK_PERIOD);
         }
+        pressure
     }
 
-    /// Takes the planned look.
-    pub(crate) fn make_room(&mut self, table: &Table) {
-        if self.pressure == Pressure::Full {
-            let toolbox = table.toolbox();
-            toolbox.account.budget().make_room_for_clients(toolbox.clock());
-            self.pause = (self.pause * 2).min(RAREST_LOOK);
+    /// Takes the planned look, and has holders closed if they keep clients waiting or the server over its limit.
+    pub(crate) fn make_room(&mut self, table: &Table, acceptors: &Acceptors) {
+        let toolbox = table.toolbox();
+        let now = toolbox.clock();
+        if !acceptors.has_waiting_clients(toolbox) {
+            self.waiting_since = None;
+        } else if self.waiting_since.is_none() {
+            (self.waiting_since, self.compare_at, self.pause) = (Some(now), now, Duration::ZERO);
         }
+        if self.pressure < Pressure::Full || now < self.compare_at {
+            return;
+        }
+        let shortage = match self.waiting_since {
+            None => Shortage::OverLimit,
+            Some(since) if now - since < nanos(LONGEST_WAIT) => Shortage::ClientsWait,
+            Some(_) => Shortage::ClientsAreShutOut,
+        };
+        toolbox.account.budget().review(shortage, now);
+        self.pause = (self.pause * 2).clamp(LOOK_PERIOD, LONGEST_PAUSE);
+        self.compare_at = now + nanos(self.pause);
     }
 }

@@ -194,7 +194,7 @@ impl Table {
 
 /// Memory.
 impl Table {
-    /// Kills the connections of this loop that the budget has condemned since the last call.
+    /// Acts on what the budget has announced since the last call: a new pressure, or connections to kill.
     #[inline]
     pub(crate) fn evict_condemned(&mut self) {
         if self.toolbox.account.has_news() {
@@ -205,6 +205,7 @@ impl Table {
     #[cold]
     fn evict_each_condemned(&mut self) {
         self.toolbox.account.take_news();
+        self.fit_allowance();
         for id in self.group.budget().condemned() {
             if let Some(slot) = self.find(id) {
                 self.get_mut(slot).evict();
@@ -228,6 +229,12 @@ impl Table {
         let queued_bytes = self.toolbox.counters().queued_bytes.get();
         let fixed_bytes = self.len() * CONNECTION_BYTES + other_bytes;
         self.toolbox.account.settle(queued_bytes, fixed_bytes, self.spares.bytes());
+    }
+
+    /// Sizes the connections' buffers for the present pressure.
+    pub(crate) fn fit_allowance(&mut self) {
+        let bytes = self.group.budget().allowance_bytes(self.group.connection_count());
+        self.toolbox.set_allowance(bytes);
     }
 
     pub(crate) fn free_spare_buffers(&mut self) {

@@ -27,6 +27,10 @@ pub(crate) struct Toolbox {
     counters: Arc<Counters>,
     directory: Arc<Directory>,
     limits: Limits,
+    /// The high-water mark in force. Under memory pressure it is lower than that of the limits.
+    high_water_bytes: usize,
+    /// What the memory budget allows each of a connection's buffers.
+    allowance_bytes: usize,
     loop_index: u16,
     /// The server's phase, as far as this loop has acted on it.
     phase: Phase,
@@ -62,6 +66,8 @@ impl Toolbox {
             counters,
             directory,
             limits,
+            high_water_bytes: limits.high_water_bytes,
+            allowance_bytes: usize::MAX,
             loop_index,
             phase: Phase::Running,
             outbound: Outbound::Undisturbed,
@@ -94,6 +100,22 @@ impl Toolbox {
     #[inline]
     pub(crate) fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    #[inline]
+    pub(crate) fn high_water_bytes(&self) -> usize {
+        self.high_water_bytes
+    }
+
+    #[inline]
+    pub(crate) fn allowance_bytes(&self) -> usize {
+        self.allowance_bytes
+    }
+
+    pub(crate) fn set_allowance(&mut self, bytes: usize) {
+        self.allowance_bytes = bytes;
+        self.high_water_bytes = self.limits.high_water_bytes.min(bytes);
+        self.driver.limit_reads(bytes);
     }
 
     #[inline]

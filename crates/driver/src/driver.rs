@@ -68,6 +68,11 @@ pub trait Driver {
     /// Accepts again after a pause, or after an [`Event::Accepted`] with an error.
     fn resume_accepting(&mut self, id: u64);
 
+    /// Asks that one read of a stream bring no more than about `bytes`, because memory is short.
+    fn limit_reads(&mut self, bytes: usize) {
+        _ = bytes;
+    }
+
     /// With `is_careful`, the driver takes at most one client of each listener ahead of its events, so
     /// a pause is prompt. Otherwise it may take a whole queue at once, which is faster.
     fn accept_carefully(&mut self, is_careful: bool) {
@@ -232,6 +237,15 @@ pub struct Watch {
     pub interest: Interest,
     /// When to report.
     pub trigger: Trigger,
+}
+
+/// Empties the buffer that reads go to, and gives it room for just `bytes`.
+#[inline]
+pub(crate) fn prepare_for_read(buffer: &mut Vec<u8>, bytes: usize) {
+    buffer.clear();
+    if buffer.capacity() != bytes {
+        *buffer = Vec::with_capacity(bytes);
+    }
 }
 
 /// Received bytes in a buffer that goes back to the driver.

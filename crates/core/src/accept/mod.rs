@@ -6,8 +6,9 @@ mod draining;
 mod headroom;
 mod holds;
 mod listener;
+mod unopened;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
@@ -129,6 +130,8 @@ pub(crate) struct Acceptors {
     by_id: BTreeMap<u64, Acceptor>,
     /// The listeners that a drain has yet to empty.
     queues: Vec<draining::Queue>,
+    /// The clients of this loop that wait for memory.
+    unopened: VecDeque<Client>,
     holds: AcceptHolds,
     headroom: Headroom,
     seats: BySlot<Seat>,
@@ -140,6 +143,7 @@ impl Acceptors {
         Self {
             by_id: BTreeMap::new(),
             queues: Vec::new(),
+            unopened: VecDeque::new(),
             holds: AcceptHolds::default(),
             headroom: Headroom::default(),
             seats: BySlot::default(),

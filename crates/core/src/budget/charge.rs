@@ -1,6 +1,7 @@
 //! Memory that a codec or a handler holds for a connection.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use super::{Pressure, Tab};
@@ -75,6 +76,10 @@ impl Drop for Charge {
         }
     }
 }
+
+// A panic cannot leave its counts half changed. Without these, a codec that keeps a charge would lose them.
+impl UnwindSafe for Charge {}
+impl RefUnwindSafe for Charge {}
 
 impl fmt::Debug for Charge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

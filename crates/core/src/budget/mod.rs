@@ -25,7 +25,11 @@ pub(crate) use tab::{Standing, Tab};
 use crate::directory::ConnId;
 use crate::lock::lock;
 use shares::Shares;
-use victims::{Holder, Shortage};
+use victims::Holder;
+pub(crate) use victims::Shortage;
+
+/// With smaller buffers than this, the system calls would cost more than the memory is worth.
+const LEAST_ALLOWANCE_BYTES: usize = 8 * 1024;
 
 /// What is too little to tell one connection from another by.
 fn little_bytes(limit_bytes: usize) -> usize {
@@ -33,9 +37,12 @@ fn little_bytes(limit_bytes: usize) -> usize {
 }
 
 /// How near the server is to its limit. Each level includes the measures of the one before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pressure {
+    #[default]
     Low,
+    /// From a quarter of the limit: each connection may queue only its [share](Budget::allowance_bytes).
+    Rising,
     /// From three quarters of the limit: loops keep no spare buffers, and no connection reads ahead.
     Tight,
     /// From fifteen sixteenths: no client is accepted.
@@ -145,7 +152,8 @@ impl Budget {
     pub(crate) fn pressure(&self) -> Pressure {
         match self.bulletin.pressure.load(Relaxed) {
             0 => Pressure::Low,
-            1 => Pressure::Tight,
+            1 => Pressure::Rising,
+            2 => Pressure::Tight,
             _ => Pressure::Full,
         }
     }
@@ -166,6 +174,8 @@ impl Budget {
             Pressure::Full
         } else if is_at(Pressure::Tight, held_bytes + self.spare_bytes(), 24) {
             Pressure::Tight
+        } else if is_at(Pressure::Rising, held_bytes, 8) {
+            Pressure::Rising
         } else {
             Pressure::Low
         };
@@ -179,11 +189,35 @@ impl Budget {
         }
     }
 
-    /// Accepting has been stopped for a while. This condemns the connections that keep it so, if any do.
-    pub(crate) fn make_room_for_clients(&self, now: u64) {
+    /// Condemns whoever causes the shortage. Time alone can change who that is, as holders get stuck.
+    pub(crate) fn review(&self, shortage: Shortage, now: u64) {
         lock(&self.register).futile_bytes = 0;
-        self.condemn(Shortage::NotAccepting, now);
-        self.condemn(Shortage::OverLimit, now);
+        self.condemn(shortage, now);
+        if shortage != Shortage::OverLimit {
+            self.condemn(Shortage::OverLimit, now);
+        }
+    }
+
+    /// How much each of `connection_count` connections may have in a buffer before it has to wait for its
+    /// peer. So a crowd of slow peers is slowed down, long before any has to be closed.
+    pub(crate) fn allowance_bytes(&self, connection_count: usize) -> usize {
+        let share_bytes = match self.pressure() {
+            Pressure::Low => return usize::MAX,
+            Pressure::Rising => self.limit_bytes / 8 / connection_count.max(1),
+            Pressure::Tight | Pressure::Full => self.limit_bytes / 32 / connection_count.max(1),
+        };
+        // It takes few values, so that buffers are not remade with each new connection.
+        1 << share_bytes.max(LEAST_ALLOWANCE_BYTES).ilog2()
+    }
+
+    /// How much others may have sent to a connection that is full, where `limit_bytes` is the usual limit.
+    #[inline]
+    pub(crate) fn backlog_limit_bytes(&self, limit_bytes: usize) -> usize {
+        match self.pressure() {
+            Pressure::Low => limit_bytes,
+            Pressure::Rising => limit_bytes.min(self.limit_bytes / 256),
+            Pressure::Tight | Pressure::Full => limit_bytes.min(LEAST_ALLOWANCE_BYTES / 2),
+        }
     }
 
     /// `now` is the time on the loops' clock, or zero if the caller has no clock.

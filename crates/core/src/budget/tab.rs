@@ -12,7 +12,7 @@ use crate::directory::ConnId;
 pub(crate) struct Standing {
     /// What closing it frees for certain, apart from its charges.
     pub(crate) own_bytes: usize,
-    /// The part of that which is unused room in its buffers.
+    /// The part of that which is unused room in its buffers, or the usual state of a filter.
     pub(crate) slack_bytes: usize,
     /// What it keeps alive that others may hold too.
     pub(crate) shared_bytes: usize,

@@ -9,11 +9,13 @@ use crate::directory::ConnId;
 const STUCK_NS: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Shortage {
+pub(crate) enum Shortage {
     /// The total is over the limit, so someone must go.
     OverLimit,
-    /// The total is within the limit, but so near it that new clients have to wait.
-    NotAccepting,
+    /// The total is within the limit, but so near it that new clients are waiting.
+    ClientsWait,
+    /// The same, and they have waited for long.
+    ClientsAreShutOut,
 }
 
 impl Shortage {
@@ -21,7 +23,7 @@ impl Shortage {
     pub(super) fn bearable_bytes(self, limit_bytes: usize) -> usize {
         match self {
             Self::OverLimit => limit_bytes,
-            Self::NotAccepting => roomy_bytes(limit_bytes),
+            Self::ClientsWait | Self::ClientsAreShutOut => roomy_bytes(limit_bytes),
         }
     }
 }
@@ -54,10 +56,17 @@ impl Holder {
         self.freed_bytes += (shared_bytes as f64 * sole_share) as usize;
     }
 
-    /// A healthy connection may have been lent a large spare buffer for a few bytes. That is not its doing.
+    /// Whether it may be closed for clients that wait. A server that is full of modest clients is simply full.
+    fn yields_to_clients(&self, shortage: Shortage, limit_bytes: usize, now: u64) -> bool {
+        let is_large = self.rank_bytes(now) > limit_bytes / 256;
+        let is_in_the_way = self.standing.is_under_way || shortage == Shortage::ClientsAreShutOut;
+        !self.standing.is_outbound && (self.is_behind(now) || (is_large && is_in_the_way))
+    }
+
+    /// A healthy connection does not choose its TLS state, nor the size of the spare buffer that it is lent.
     fn rank_bytes(&self, now: u64) -> usize {
-        let lent_bytes = if self.is_moving(now) { self.standing.slack_bytes } else { 0 };
-        self.size_bytes.saturating_sub(lent_bytes)
+        let excused_bytes = if self.is_behind(now) { 0 } else { self.standing.slack_bytes };
+        self.size_bytes.saturating_sub(excused_bytes)
     }
 
     /// Whether it has lately made progress with one message.
@@ -100,10 +109,8 @@ pub(super) fn choose(
     order.sort_by_key(|&at| {
         (holders[at].standing.is_outbound, Reverse(holders[at].rank_bytes(now)))
     });
-    if shortage == Shortage::NotAccepting {
-        // Clients that wait are no reason to close an upstream, or a client that only has its state.
-        let is_fair = |standing: Standing| standing.is_under_way && !standing.is_outbound;
-        order.retain(|&at| is_fair(holders[at].standing));
+    if shortage != Shortage::OverLimit {
+        order.retain(|&at| holders[at].yields_to_clients(shortage, limit_bytes, now));
     }
 
     // One large message gets through, if the room for it can be had from those who are behind.
@@ -114,14 +121,14 @@ pub(super) fn choose(
         let behind: Vec<_> = order.iter().copied().filter(is_behind).filter(is_client).collect();
         if is_enough(&behind) {
             order = behind;
-        } else if shortage == Shortage::NotAccepting
+        } else if shortage == Shortage::ClientsWait
             && holders[*largest].size_bytes > limit_bytes / 2
         {
             // The new clients can wait for that one message.
             order.clear();
         }
     }
-    if shortage == Shortage::NotAccepting && !is_enough(&order) {
+    if shortage != Shortage::OverLimit && !is_enough(&order) {
         return Vec::new();
     }
 
@@ -212,8 +219,10 @@ mod tests {
 
     #[test]
     fn waiting_clients_displace_only_those_who_keep_them_out() {
-        assert_eq!(chosen(Shortage::NotAccepting, &[idle(5000), stuck(1200)]), [1]);
-        assert_eq!(chosen(Shortage::NotAccepting, &[idle(6100), moving(100)]), []);
-        assert_eq!(chosen(Shortage::NotAccepting, &[moving(6200)]), []);
+        assert_eq!(chosen(Shortage::ClientsWait, &[idle(5000), stuck(1200)]), [1]);
+        assert_eq!(chosen(Shortage::ClientsWait, &[idle(6100), moving(100)]), []);
+        assert_eq!(chosen(Shortage::ClientsAreShutOut, &[idle(6100), moving(100)]), [0]);
+        assert_eq!(chosen(Shortage::ClientsAreShutOut, &[(); 310].map(|()| idle(20))), []);
+        assert_eq!(chosen(Shortage::ClientsWait, &[moving(6200)]), []);
     }
 }

@@ -64,15 +64,6 @@ impl ConnectionState {
     pub(crate) fn closes_when_idle(&self) -> bool {
         self.notices.closes_when_idle()
     }
-
-    #[inline]
-    fn next_step(&self) -> Step {
-        let owes_last_words = self.filtering().is_some_and(|it| it.owes_last_words());
-        self.life.next_step(Pending {
-            owes_replies: self.owes_replies() || self.has_foreign_output_due(),
-            has_unsent_output: self.queued_bytes() > 0 || owes_last_words,
-        })
-    }
 }
 
 /// The ways to begin the end.
@@ -196,6 +187,17 @@ impl ConnectionMut<'_> {
 
 /// The steps toward the end.
 impl ConnectionMut<'_> {
+    #[inline]
+    fn next_step(&self) -> Step {
+        let owes_last_words = self.filtering().is_some_and(|it| it.owes_last_words());
+        self.life.next_step(Pending {
+            owes_replies: self.owes_replies()
+                || self.has_foreign_output_due()
+                || self.awaits_letters(),
+            has_unsent_output: self.queued_bytes() > 0 || owes_last_words,
+        })
+    }
+
     /// Takes all the steps that can be taken now. If the next is the codec's farewell, this returns the
     /// reason to give it. Then call [`seal`](Self::seal), and this again.
     pub(crate) fn advance_close(&mut self) -> Option<CloseReason> {

@@ -121,8 +121,12 @@ impl ConnectionMut<'_> {
             return Some(wire);
         }
         let (mut plain, mut wire) = (self.state.output.take_queue(), self.spares.outputs.take());
-        let is_sealed = self.life.is_sealed();
-        if self.run_filter(|it| it.transform(plain.as_deref_mut(), is_sealed, &mut wire)).is_none()
+        let (is_sealed, allowance_bytes) = (self.life.is_sealed(), self.toolbox.allowance_bytes());
+        if self
+            .run_filter(|it| {
+                it.transform(plain.as_deref_mut(), is_sealed, allowance_bytes, &mut wire)
+            })
+            .is_none()
         {
             self.kill(CloseReason::Aborted);
             return None;

@@ -8,6 +8,7 @@ use super::writing::Destination;
 use super::{Answer, Burst, ConnectionMut, ConnectionState};
 use crate::callback::Callback;
 use crate::codec::{Encoder, Message};
+use crate::directory::Entry;
 use crate::error::CloseReason;
 
 /// What is left to do for an item whose turn has come.
@@ -122,9 +123,26 @@ impl ConnectionMut<'_> {
     /// Takes output that may have to wait. With `is_from_this_loop`, the running callback has sent it.
     #[cold]
     pub(super) fn receive_piece(&mut self, piece: Piece, is_from_this_loop: bool) {
-        if !self.accepts_foreign() {
-            return;
+        if self.accepts_foreign() {
+            self.take_piece(piece, is_from_this_loop);
         }
+    }
+
+    /// Takes output that has come by mail. Its sender was told that it is queued, so a close that has
+    /// begun since has [waited](Self::awaits_letters) for it.
+    #[cold]
+    pub(super) fn receive_letter(&mut self, piece: Piece) {
+        if !self.life.is_sealed() {
+            self.take_piece(piece, false);
+        }
+    }
+
+    /// Whether output that was accepted for it is still in the mail.
+    pub(super) fn awaits_letters(&self) -> bool {
+        self.directory_entry().is_some_and(Entry::has_output_in_transit)
+    }
+
+    fn take_piece(&mut self, piece: Piece, is_from_this_loop: bool) {
         let may_be_dropped = matches!(piece, Piece::Published { keep_bytes: Some(_), .. });
         let (weight, is_backlog) = (piece.weight(), self.is_behind() && !may_be_dropped);
         let is_running = self.session.is_none();
@@ -167,7 +185,7 @@ impl ConnectionMut<'_> {
     }
 
     pub(super) fn check_crowding(&mut self) {
-        let is_over_mark = self.all_queued_bytes() > self.toolbox.limits().high_water_bytes;
+        let is_over_mark = self.all_queued_bytes() > self.toolbox.high_water_bytes();
         if is_over_mark && let Some(lobby) = self.state.lobby_mut().filter(|it| it.bytes() > 0) {
             lobby.crowd();
         }
@@ -307,7 +325,7 @@ impl ConnectionMut<'_> {
     }
 
     pub(super) fn is_peer_behind(&self) -> bool {
-        self.all_queued_bytes() - self.deferred_bytes() > self.toolbox.limits().high_water_bytes / 2
+        self.all_queued_bytes() - self.deferred_bytes() > self.toolbox.high_water_bytes() / 2
     }
 
     /// Keeps messages until the connection has room again, but only the newest `keep_bytes`.

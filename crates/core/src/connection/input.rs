@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use crate::budget::Budget;
 use crate::buffer_pool::BUFFER_BYTES;
 
 #[derive(Default)]
@@ -50,13 +51,14 @@ impl Unconsumed {
 
     /// By how much the buffer must grow to take so many more bytes. It doubles while it is small beside
     /// the memory budget. Then it takes small steps, so that a message counts for little more than its length.
-    pub(super) fn growth_for(&self, count: usize, budget_bytes: usize) -> usize {
+    pub(super) fn growth_for(&self, count: usize, budget: &Budget) -> usize {
         let (capacity, needed) = (self.buffer.capacity(), self.buffer.len() + count);
         if needed <= capacity {
             return 0;
         }
-        let step = capacity.min(budget_bytes / 64).max(capacity / 16);
-        step.max(needed - capacity)
+        let step = capacity.min(budget.limit_bytes() / 64).max(capacity / 16);
+        let room_bytes = budget.limit_bytes().saturating_sub(budget.held_bytes());
+        step.min((room_bytes / 2).max(capacity / 256)).max(needed - capacity)
     }
 
     /// Appends `bytes`, after growing by what [`growth_for`](Self::growth_for) has said.

@@ -11,6 +11,9 @@ use crate::proxy_protocol::{Header, ParseError};
 /// The most plain bytes that one flush transforms. The rest waits, shared or in its file.
 const BATCH_BYTES: usize = 256 * 1024;
 
+/// A filter may hold this much before that counts against its connection's rank in the memory budget.
+const USUAL_STATE_BYTES: usize = 24 * 1024;
+
 /// The header that precedes all else on a connection, a filter's handshake too.
 pub(super) enum Preamble {
     /// It holds the input so far.
@@ -105,6 +108,11 @@ impl Filtering {
         sum
     }
 
+    /// What it holds beyond the state that any such connection has.
+    pub(super) fn unusual_bytes(&self) -> usize {
+        self.held_bytes.saturating_sub(USUAL_STATE_BYTES)
+    }
+
     /// Asks the filter what it holds.
     pub(super) fn measure(&mut self) {
         self.held_bytes = self.filter.held_bytes().min(u32::MAX as usize);
@@ -164,8 +172,10 @@ impl Filtering {
         &mut self,
         plain: Option<&mut Outgoing>,
         is_sealed: bool,
+        allowance_bytes: usize,
         wire: &mut Outgoing,
     ) -> Result<()> {
+        let batch_bytes = BATCH_BYTES.min(allowance_bytes);
         self.is_flushed = true;
         if self.progress == Progress::Finished {
             return Ok(());
@@ -175,9 +185,10 @@ impl Filtering {
             return Ok(());
         }
         if let Some(plain) = plain {
-            while !plain.is_empty() && wire.len() < BATCH_BYTES {
-                plain
-                    .consume(BATCH_BYTES / 4, |bytes| self.filter.send(bytes, wire.buffer()))??;
+            while !plain.is_empty() && wire.len() < batch_bytes {
+                plain.consume(batch_bytes.min(BATCH_BYTES / 4), |bytes| {
+                    self.filter.send(bytes, wire.buffer())
+                })??;
             }
             plain.passed().drain(..).for_each(|mark| wire.push_mark(mark));
             if !plain.is_empty() {

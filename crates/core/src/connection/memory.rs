@@ -11,6 +11,7 @@ use bytes::Bytes;
 use spheromak_driver::{Footprint, Outgoing};
 
 use super::input::Unconsumed;
+use super::layers::Filtering;
 use super::{ConnectionMut, Role};
 use crate::budget::{Charge, OverBudget, SharedBytes, Standing, Tab};
 use crate::buffer_pool::BUFFER_BYTES;
@@ -44,9 +45,9 @@ struct Counts {
     /// What its subscriptions take, if that is more than a little. The loop's topics count them.
     subscription_bytes: usize,
     is_mid_message: bool,
-    /// The length of its output at the last count, and the most by which one write has raised that.
+    /// The length of its output at the last count, and the part of that which is one message.
     output_bytes: usize,
-    largest_write_bytes: usize,
+    message_bytes: usize,
     /// When it last made progress, and how much input and charges it held then.
     moved_at: u64,
     incoming_bytes: usize,
@@ -89,7 +90,9 @@ impl Counts {
     fn follow(&mut self, output_bytes: usize, incoming_bytes: usize, now: u64) {
         let before = mem::replace(&mut self.output_bytes, output_bytes);
         let written_bytes = output_bytes.saturating_sub(before);
-        self.largest_write_bytes = self.largest_write_bytes.max(written_bytes).min(output_bytes);
+        // A reply may be written in many steps. It is one message while it is no longer than its request.
+        let longest_bytes = written_bytes.max(incoming_bytes);
+        self.message_bytes = self.message_bytes.max(longest_bytes).min(output_bytes);
         let has_moved = if before > 0 {
             output_bytes < before
         } else {
@@ -211,8 +214,9 @@ impl ConnectionMut<'_> {
         let incoming_bytes = input_bytes + tab.charged_bytes();
         let now = self.toolbox.counters().turn_began().unwrap_or(counts.moved_at);
         counts.follow(queued_bytes, incoming_bytes, now);
-        let backlog_bytes = queued_bytes - counts.largest_write_bytes;
-        let used_bytes = queued_bytes + input_bytes + coming_bytes;
+        let backlog_bytes = queued_bytes - counts.message_bytes;
+        let filter_bytes = extras.filtering.as_ref().map_or(0, Filtering::unusual_bytes);
+        let used_bytes = queued_bytes + input_bytes + filter_bytes + coming_bytes;
         let standing = Standing {
             own_bytes: footprint.own_bytes + counts.subscription_bytes,
             // A pool lends a buffer for input and one for output.

@@ -113,8 +113,8 @@ impl ConnectionMut<'_> {
         if !self.has_buffered_input() {
             self.extras().input = Unconsumed::in_buffer(self.spares.inputs.take());
         }
-        let budget_bytes = self.toolbox.account.budget().limit_bytes();
-        let growth = self.extras().input.growth_for(bytes.len(), budget_bytes);
+        let extras = self.state.extras.as_ref().expect("they hold the input");
+        let growth = extras.input.growth_for(bytes.len(), self.toolbox.account.budget());
         if growth >= LARGE_BYTES && !self.make_room(growth) {
             return;
         }

@@ -67,8 +67,7 @@ impl<'a> ConnectionMut<'a> {
             let Self { state, slot, toolbox, spares, agenda } = self;
             return Self::new(state, slot, toolbox, spares, agenda).begin_other_write(written);
         }
-        let room =
-            self.toolbox.limits().high_water_bytes.saturating_sub(self.output.in_flight_bytes());
+        let room = self.toolbox.high_water_bytes().saturating_sub(self.output.in_flight_bytes());
         (self.state.output.existing_queue().expect("it has a queue"), room)
     }
 
@@ -151,7 +150,7 @@ impl ConnectionMut<'_> {
         if self.takes_foreign_at_once() {
             self.deliver_bytes(&bytes);
         } else {
-            self.receive_piece(Piece::Bytes(bytes), false);
+            self.receive_letter(Piece::Bytes(bytes));
         }
     }
 
@@ -175,7 +174,7 @@ impl ConnectionMut<'_> {
         if self.takes_foreign_at_once() {
             self.deliver_unframed(kind, &payload);
         } else {
-            self.receive_piece(Piece::Message { kind, payload }, false);
+            self.receive_letter(Piece::Message { kind, payload });
         }
     }
 
@@ -184,7 +183,7 @@ impl ConnectionMut<'_> {
         if !self.accepts_foreign() {
             return Err(SendError::Gone);
         }
-        if self.is_behind() && self.is_over_backlog() {
+        if self.is_behind() && self.refuses_backlog() {
             return Err(SendError::Full);
         }
         if self.takes_foreign_at_once() {
@@ -253,6 +252,13 @@ impl ConnectionMut<'_> {
         }
     }
 
+    /// Whether senders are refused. Under memory pressure that is so long before it is over its backlog.
+    fn refuses_backlog(&self) -> bool {
+        let budget = self.toolbox.account.budget();
+        let limit = budget.backlog_limit_bytes(self.toolbox.limits().backlog_bytes);
+        self.directory_entry().is_some_and(|entry| entry.is_backlog_at(limit))
+    }
+
     pub(crate) fn is_over_backlog(&self) -> bool {
         let limit = self.toolbox.limits().backlog_bytes;
         self.directory_entry().is_some_and(|entry| entry.is_backlog_at(limit))
@@ -263,7 +269,7 @@ impl ConnectionMut<'_> {
 impl ConnectionMut<'_> {
     #[inline]
     fn is_over_high_water(&self) -> bool {
-        self.queued_bytes() > self.toolbox.limits().high_water_bytes
+        self.queued_bytes() > self.toolbox.high_water_bytes()
     }
 
     #[inline]
@@ -285,7 +291,8 @@ impl ConnectionMut<'_> {
         self.check_high_water();
         if !self.is_held_by(Hold::Output) && self.queued_bytes() > self.pause_mark() {
             self.hold(Hold::Output);
-            if self.role != Role::Server && !self.life.is_opening() {
+            let has_asked = self.extras.as_ref().is_some_and(|it| it.read_ahead_bytes > 0);
+            if (self.role != Role::Server || has_asked) && !self.life.is_opening() {
                 let deadline = Deadline::Deadlock { left_bytes: usize::MAX };
                 self.set_deadline(deadline, DEADLOCK_TIMEOUT / 8);
             }
@@ -304,14 +311,16 @@ impl ConnectionMut<'_> {
         let queued_on_loop = self.toolbox.counters().queued_bytes.get();
         let read_ahead_bytes = match &self.extras {
             _ if queued_on_loop >= limits.loop_read_ahead_bytes as u64 => 0,
-            _ if self.is_accepted() && self.toolbox.account.budget().pressure() > Pressure::Low => {
+            _ if self.is_accepted()
+                && self.toolbox.account.budget().pressure() >= Pressure::Tight =>
+            {
                 0
             }
             Some(extras) if extras.read_ahead_bytes > 0 => extras.read_ahead_bytes,
             _ if self.role == Role::Server => 0,
             _ => limits.read_ahead_bytes,
         };
-        read_ahead_bytes.max(limits.high_water_bytes)
+        read_ahead_bytes.max(self.toolbox.high_water_bytes())
     }
 
     /// Eases the backpressure as far as output has left. Returns whether the handler is to get
@@ -327,7 +336,7 @@ impl ConnectionMut<'_> {
                 extras.reads_on = false;
             }
         }
-        let is_drained = queued_bytes <= self.toolbox.limits().high_water_bytes / 2;
+        let is_drained = queued_bytes <= self.toolbox.high_water_bytes() / 2;
         let is_crowded = self.lobby().is_some_and(Lobby::is_crowded);
         match self.directory_entry() {
             Some(entry) if is_drained && !is_crowded => {

@@ -78,7 +78,7 @@ impl Group {
         // A task that waits in a port can hold a charge, and so the budget.
         let to_wake = Arc::downgrade(&ports);
         let wake_loops =
-            move || to_wake.upgrade().iter().flat_map(|it| it.iter()).for_each(Port::ring);
+            move || to_wake.upgrade().iter().flat_map(|it| it.iter()).for_each(Port::nudge);
         Self {
             ports,
             budget: Arc::new(Budget::new(budget_bytes, wake_loops)),
@@ -117,6 +117,11 @@ impl Group {
         let mut hasher = KeyHasher::default();
         key.hash(&mut hasher);
         (hasher.finish() % self.serving_count as u64) as usize
+    }
+
+    /// The connections of all loops.
+    pub(crate) fn connection_count(&self) -> usize {
+        self.serving_ports().iter().map(Port::load).sum()
     }
 
     /// How far the slowest loop is behind with publications.

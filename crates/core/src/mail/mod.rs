@@ -52,6 +52,8 @@ pub(crate) enum Content {
     Resolved(io::Result<Vec<Address>>),
     /// A sender was refused, so the handler is to get `on_drain` when there is room.
     AskDrain,
+    /// No more output is in the mail for it, so its close may go on.
+    LastLetterCame,
     /// An `InputHold` was dropped.
     ReleaseInput,
     Close,
@@ -59,6 +61,10 @@ pub(crate) enum Content {
 }
 
 impl Content {
+    fn is_output(&self) -> bool {
+        matches!(self, Self::Message(..) | Self::Raw(_))
+    }
+
     /// What it counts for against the receiver's limit. What weighs nothing is bounded by its maker.
     fn weight(&self) -> u32 {
         match self {
@@ -66,7 +72,11 @@ impl Content {
                 (bytes.len() + LETTER_BYTES).min(1 << 28) as u32
             }
             Self::Call(_) | Self::Close | Self::Abort => LETTER_BYTES as u32,
-            Self::Answer(..) | Self::Resolved(_) | Self::AskDrain | Self::ReleaseInput => 0,
+            Self::Answer(..)
+            | Self::Resolved(_)
+            | Self::AskDrain
+            | Self::LastLetterCame
+            | Self::ReleaseInput => 0,
         }
     }
 

@@ -4,7 +4,6 @@ use std::mem;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use super::{Content, Desk, LETTER_BYTES, Mail, Parcel};
-use crate::budget::Pressure;
 use crate::codec::Message;
 use crate::directory::{ConnId, Entry};
 use crate::error::SendError;
@@ -12,9 +11,6 @@ use crate::group::Group;
 use crate::lock::lock;
 use crate::topics::{Publications, Reach, UNREAD_BYTES};
 use crate::vacancy::Vacancy;
-
-/// How much mail a connection may have on its way while the memory budget is under pressure.
-const SHORT_MAIL_BYTES: usize = 4096;
 
 /// A loop's mail. It is `None` once the loop has stopped.
 #[repr(align(128))]
@@ -78,7 +74,7 @@ impl PostOffice {
     /// Counts a letter against its receiver's limit, or refuses it.
     pub(crate) fn admit(&self, to: ConnId, content: &mut Content) -> Result<(), SendError> {
         let entry = self.group.directory().get(to).ok_or(SendError::Gone)?;
-        let is_output = matches!(content, Content::Message(..) | Content::Raw(_));
+        let is_output = content.is_output();
         if is_output && !entry.takes_output() {
             return Err(SendError::Gone);
         }
@@ -89,7 +85,11 @@ impl PostOffice {
             }
             return Err(SendError::Full);
         }
-        entry.add_in_transit(content.weight());
+        if !is_output {
+            entry.add_in_transit(content.weight());
+        } else if !entry.add_output_in_transit(content.weight()) {
+            return Err(SendError::Gone);
+        }
         content.charge(self.group.budget());
         Ok(())
     }
@@ -100,15 +100,13 @@ impl PostOffice {
     fn is_behind(&self, entry: &Entry, is_output: bool) -> bool {
         let in_transit_bytes = entry.in_transit_bytes();
         let queued_bytes = in_transit_bytes + if is_output { entry.backlog_bytes() } else { 0 };
-        // Closing connections would not free the mail of a loop that is blocked, so little may wait
-        // for each receiver while memory is short.
-        let is_short =
-            self.group.budget().pressure() > Pressure::Low && in_transit_bytes >= SHORT_MAIL_BYTES;
-        is_short || queued_bytes >= self.group.settings().limits.backlog_bytes.min(1 << 30)
+        let limit_bytes = self.group.settings().limits.backlog_bytes.min(1 << 30);
+        queued_bytes >= self.group.budget().backlog_limit_bytes(limit_bytes)
     }
 
     /// Sends a letter that must not be refused, because a connection waits for it.
     pub(crate) fn send_beyond_limit(&self, to: ConnId, mut content: Content) {
+        debug_assert!(!content.is_output(), "output can be refused");
         if let Some(entry) = self.group.directory().get(to) {
             entry.add_in_transit(content.weight());
             content.charge(self.group.budget());
@@ -146,8 +144,14 @@ impl PostOffice {
         if content.weight() > 0
             && let Some(entry) = self.group.directory().get_even_closed(to)
         {
-            entry.remove_in_transit(content.weight());
             self.group.budget().remove(content.charged_bytes());
+            if !content.is_output() {
+                entry.remove_in_transit(content.weight());
+            } else if entry.remove_output_in_transit(content.weight())
+                && let Some(waiting) = self.group.directory().successor(to)
+            {
+                self.post(waiting, Content::LastLetterCame);
+            }
         }
     }
 

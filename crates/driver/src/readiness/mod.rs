@@ -48,6 +48,8 @@ pub(crate) struct Readiness {
     /// Reported after the batch, so that nothing in the batch can concern a reused slot.
     deferred: VecDeque<Event>,
     buffer: Vec<u8>,
+    /// The most that one read into that buffer brings.
+    read_bytes: usize,
     /// The least that is sent without a copy, and the slots that have done so.
     zero_copy_bytes: Option<usize>,
     loans: HashMap<u32, Loans>,
@@ -78,6 +80,7 @@ impl Readiness {
             rota: Rota::default(),
             deferred: VecDeque::new(),
             buffer: Vec::with_capacity(RECEIVE_BYTES),
+            read_bytes: RECEIVE_BYTES,
             zero_copy_bytes: None,
             loans: HashMap::new(),
             splicer: Splicer::default(),
@@ -215,6 +218,10 @@ impl Driver for Readiness {
         self.attach(slot, socket::connect(address, options)?);
         self.await_connect(slot);
         Ok(())
+    }
+
+    fn limit_reads(&mut self, bytes: usize) {
+        self.read_bytes = bytes.clamp(1, RECEIVE_BYTES);
     }
 
     fn set_reading(&mut self, slot: u32, reading: bool) {

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
 use super::{HUNG_UP, Readiness, register};
-use crate::driver::RECEIVE_BYTES;
+use crate::driver::prepare_for_read;
 use crate::transmit::{SEND_BYTES, transmit};
 use crate::zero_copy::Loans;
 use crate::{Event, Interest, Lender, Lent, Outgoing, Ready, Sent, Stream, Trigger, socket};
@@ -108,8 +108,7 @@ impl Readiness {
         if is_splicing && self.trigger == Trigger::Level {
             return Some(Event::Readable(slot));
         }
-        self.buffer.clear();
-        self.buffer.reserve(RECEIVE_BYTES);
+        prepare_for_read(&mut self.buffer, self.read_bytes);
         let result = if is_splicing {
             // No edge tells that the caller has drained it.
             recv(stream.socket()?, &mut [0], RecvFlags::PEEK)
@@ -118,7 +117,7 @@ impl Readiness {
         };
         let end = match result {
             Ok((0, _)) => Ok(()),
-            Ok((RECEIVE_BYTES.., _)) => {
+            Ok((length, _)) if length >= self.read_bytes => {
                 stream.state.insert(State::RESTING);
                 self.rota.push(slot);
                 return Some(Event::Received(slot, Lent::from(mem::take(&mut self.buffer))));

@@ -18,6 +18,7 @@ use std::task::Waker;
 
 use io_uring::{opcode, types::Fd};
 
+use crate::driver::RECEIVE_BYTES;
 use crate::rota::Rota;
 use crate::splicer::{LEAST_SPLICE_BYTES, Splicer};
 use crate::wakeup::{Alarm, Bell};
@@ -51,6 +52,8 @@ pub(crate) struct Uring {
     /// Those of the rota that read in this turn, and the buffer that they share.
     rested: VecDeque<u32>,
     bulk_buffer: Vec<u8>,
+    /// The most that one read into that buffer brings.
+    read_bytes: usize,
     /// What has come into pooled buffers since the last wait.
     received_bytes: usize,
     /// How many small batches may still bypass the ring in this turn.
@@ -82,6 +85,7 @@ impl Uring {
             rota: Rota::default(),
             rested: VecDeque::new(),
             bulk_buffer: Vec::new(),
+            read_bytes: RECEIVE_BYTES,
             received_bytes: 0,
             direct_sends: 0,
             deferred: VecDeque::new(),
@@ -219,6 +223,10 @@ impl Driver for Uring {
         self.attach(slot, socket::connect(address, options)?);
         self.await_writable(slot);
         Ok(())
+    }
+
+    fn limit_reads(&mut self, bytes: usize) {
+        self.read_bytes = bytes.clamp(1, RECEIVE_BYTES);
     }
 
     fn set_reading(&mut self, slot: u32, reading: bool) {

@@ -15,7 +15,7 @@ use super::Uring;
 use super::buffers::{self, BUFFER_BYTES};
 use super::ring::{Completion, Op};
 use super::streams::State;
-use crate::driver::RECEIVE_BYTES;
+use crate::driver::prepare_for_read;
 use crate::{Event, Lent};
 
 /// A stream is bulk from when it fills a pooled buffer until a read is smaller than this.
@@ -61,8 +61,7 @@ impl Uring {
             self.receive(slot);
             return None;
         }
-        self.bulk_buffer.clear();
-        self.bulk_buffer.reserve(RECEIVE_BYTES);
+        prepare_for_read(&mut self.bulk_buffer, self.read_bytes);
         let event = match recv(
             stream.socket()?,
             spare_capacity(&mut self.bulk_buffer),
@@ -70,7 +69,7 @@ impl Uring {
         ) {
             Ok((length @ 1.., _)) => {
                 stream.state.set(State::BULK, length >= SMALL_BYTES);
-                if length >= RECEIVE_BYTES {
+                if length >= self.read_bytes {
                     stream.state.insert(State::WAITING);
                     self.rota.push(slot);
                 }

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::LazyLock;
 
 use spheromak::codec::{Codec, Decoded, LengthPrefixed, Lines, U32Be};
-use spheromak::{Bytes, Charge, Limits, Result, Server, Target};
+use spheromak::{Bytes, Charge, Filter, Limits, Listener, Result, Server, Target};
 
 use crate::memory::{growth_since, live_bytes, peak_growth_since, reset_peak};
 use crate::rig::*;
@@ -164,12 +164,13 @@ fn mail_counts_once_while_a_loop_is_blocked() {
 }
 
 #[test]
-fn one_message_that_fits_gets_through_a_crowd_of_smaller_holders() {
-    const SIZE: usize = 50 * MIB;
+fn one_message_that_fits_with_its_reply_gets_through_a_crowd_of_smaller_holders() {
+    const SIZE: usize = 25 * MIB;
 
     everywhere(|rig| {
-        let script =
-            Script::<Roomy>::new(|_, cx, message| cx.write(format!("{}\n", message.len())));
+        let script = Script::<Roomy>::new(|_, cx, message| {
+            message.chunks(64 * KIB).for_each(|step| cx.write(step))
+        });
         let server = start(rig, 2, script);
         let mut crowd = Vec::from_iter((0..20).map(|_| server.open().0));
         for client in &mut crowd {
@@ -181,8 +182,8 @@ fn one_message_that_fits_gets_through_a_crowd_of_smaller_holders() {
         let mut client = server.connect();
         client.send((SIZE as u32).to_be_bytes());
         client.send(vec![0; SIZE]);
-        assert_eq!(client.line(), SIZE.to_string());
-        assert!(closes().iter().all(|close| close.1 == "over_budget") && closes().len() >= 13);
+        assert!(client.take(SIZE) == vec![0; SIZE]);
+        assert!(closes().iter().all(|close| close.1 == "over_budget") && closes().len() >= 10);
     });
 }
 
@@ -249,6 +250,114 @@ fn a_client_that_does_not_read_cannot_keep_new_ones_waiting() {
 }
 
 #[test]
+fn one_idle_holder_cannot_shut_new_clients_out_for_good() {
+    simulated(|rig| {
+        let server = start(rig, 2, obedient());
+        let (mut holder, id) = server.open();
+        assert_eq!(holder.ask("charge 62"), "done");
+        rig.pass(ms(3000));
+        assert_eq!(closes(), [], "nobody waits yet");
+        assert!(logged().iter().any(|line| line.contains("new clients wait")));
+        assert_eq!(server.connect().ask("ping"), "done");
+        assert_eq!(closes()[0], (id, "over_budget"));
+    });
+}
+
+#[test]
+fn a_crowd_that_reads_slowly_is_slowed_and_not_closed() {
+    fn stream(_: &mut (), cx: &mut Cx<Lines>) {
+        while !cx.is_full() {
+            cx.write(&VALUE[..4 * KIB]);
+        }
+    }
+
+    simulated(|rig| {
+        let server = Server::new().loops(2).memory_budget(8 * MIB);
+        let script = lines(|_, _| {}).on_open(stream).on_drain(stream);
+        let server = rig.start(server.listen(rig.address(), script.factory()));
+        let mut crowd = Vec::from_iter((0..200).map(|_| server.connect()));
+        for _ in 0..3 {
+            rig.pass(ms(2000));
+            crowd.iter_mut().for_each(|client| _ = client.take(100 * KIB));
+        }
+        assert_eq!(closes(), []);
+    });
+}
+
+#[test]
+fn senders_that_heed_full_get_nobody_closed() {
+    simulated(|rig| {
+        let server = Server::new().loops(2).memory_budget(4 * MIB);
+        let server = rig.start(server.listen(rig.address(), echo().factory()));
+        let crowd = Vec::from_iter((0..30).map(|_| server.open()));
+        let send_to_all = || {
+            let handles = crowd.iter().map(|(_, id)| server.handle().connection(*id));
+            handles.filter(|handle| handle.send(vec![0; 1000]).is_ok()).count()
+        };
+        while send_to_all() > 0 {
+            rig.assert_asleep();
+        }
+        assert_eq!(closes(), []);
+    });
+}
+
+/// A filter that takes as much memory as TLS, and changes nothing.
+struct Costly;
+
+impl Filter for Costly {
+    fn receive(&mut self, wire: &mut [u8], plain: &mut Vec<u8>) -> Result<()> {
+        self.send(wire, plain)
+    }
+
+    fn send(&mut self, plain: &[u8], wire: &mut Vec<u8>) -> Result<()> {
+        wire.extend_from_slice(plain);
+        Ok(())
+    }
+
+    fn flush(&mut self, _: &mut Vec<u8>) {}
+
+    fn finish(&mut self, _: &mut Vec<u8>) {}
+
+    fn is_ready(&self) -> bool {
+        true
+    }
+
+    fn has_ended(&self) -> bool {
+        false
+    }
+
+    fn held_bytes(&self) -> usize {
+        16 * KIB
+    }
+}
+
+#[test]
+fn a_crowd_that_connects_at_once_waits_for_memory_also_in_a_drain() {
+    everywhere(|rig| {
+        for (loops, drains) in [(1, false), (2, false), (1, true), (2, true)] {
+            let listener = Listener::new(rig.address()).filter(|| Ok(Costly));
+            let script = lines(|cx, _| {
+                assert!(cx.stats().memory_held_bytes <= MIB);
+                cx.write("!");
+                cx.close();
+            });
+            let server = Server::new().loops(loops).memory_budget(MIB);
+            let server = rig.start(server.listen(listener, script.factory()));
+            let mut crowd = server.holding(|| Vec::from_iter((0..100).map(|_| server.connect())));
+            crowd.iter_mut().for_each(|client| client.send("ask\n"));
+            if drains {
+                server.handle().shutdown();
+            }
+            // Each leaves as soon as it has its answer, which makes room for another.
+            rig.until("all are served", || {
+                crowd.retain_mut(|client| client.available().is_empty());
+                crowd.is_empty()
+            });
+        }
+    });
+}
+
+#[test]
 fn upstreams_go_last() {
     everywhere(|rig| {
         let upstream = rig.serve(echo());
@@ -287,7 +396,7 @@ fn what_a_connection_holds_moves_with_it() {
 fn tls_state_counts_for_what_it_takes() {
     on_tcp(|rig| {
         let tls = Tls::new();
-        let listener = spheromak::Listener::new(rig.address()).tls(tls.identity());
+        let listener = Listener::new(rig.address()).tls(tls.identity());
         let server = rig.start(Server::new().loops(1).listen(listener, obedient().factory()));
         let open = || {
             let mut client = tls.secure(server.connect());

@@ -202,3 +202,44 @@ fn writing_to_a_closed_peer_is_an_error_even_if_sigpipe_would_kill() {
         assert_eq!(rig.until_closed(4), ["io"; 4]);
     });
 }
+
+#[test]
+fn a_close_waits_for_the_messages_that_were_accepted_and_are_still_in_the_mail() {
+    everywhere(|rig| {
+        let server = rig.serve(lines(|cx, _| cx.close()));
+        let (mut client, id) = server.open();
+        let handle = server.handle().connection(id);
+        server.holding(|| {
+            client.send("quit\n");
+            rig.pass(ms(5));
+            handle.send("accepted").unwrap();
+        });
+        client.expect_last("accepted\n");
+        assert_eq!(handle.send("refused"), Err(spheromak::SendError::Gone));
+    });
+}
+
+#[test]
+fn a_sender_knows_exactly_where_a_stream_that_closes_has_ended() {
+    on_kernel(|rig| {
+        let server = rig.serve(lines(|cx, _| cx.close()));
+        for _ in 0..20 {
+            let (mut client, id) = server.open();
+            let handle = server.handle().connection(id);
+            let sender = std::thread::spawn(move || {
+                let mut accepted = 0;
+                loop {
+                    match handle.send("x") {
+                        Ok(()) => accepted += 1,
+                        Err(spheromak::SendError::Full) => handle.vacancy().wait(),
+                        Err(_) => return accepted,
+                    }
+                }
+            });
+            client.expect("x\n");
+            client.send("quit\n");
+            let (rest, ending) = client.rest();
+            assert_eq!((1 + rest.len() / 2, ending), (sender.join().unwrap(), Ok(())));
+        }
+    });
+}
