@@ -187,6 +187,7 @@ impl Table {
     pub(crate) fn remove(&mut self, slot: u32) -> ConnectionState {
         debug_assert!(!self.get(slot).life().has_socket(), "the driver still uses slot {slot}");
         self.get_mut(slot).uncount();
+        self.toolbox.account.end_parting(slot);
         self.free_slots.push(slot);
         mem::replace(&mut self.slots[slot as usize], ConnectionState::vacant())
     }

@@ -1,10 +1,11 @@
 //! One loop's part of the budget. It is kept in plain fields, so that counting costs a message nothing.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Budget, Pressure, little_bytes};
+use super::{Budget, Pressure, Standing, Tab, little_bytes};
 use spheromak_driver::Addition;
 
 use super::segments::Segments;
@@ -26,6 +27,8 @@ pub(crate) struct Account {
     /// The budget's last announcement that this loop has closed its condemned connections for.
     seen_edition: u64,
     segments: Segments,
+    /// The tabs of the connections that have ended while the driver has shared bytes of theirs, by slot.
+    parting: BTreeMap<u32, Arc<Tab>>,
 }
 
 impl Account {
@@ -39,6 +42,7 @@ impl Account {
             reported_spare_bytes: 0,
             seen_edition: 0,
             segments: Segments::default(),
+            parting: BTreeMap::new(),
         }
     }
 
@@ -54,6 +58,23 @@ impl Account {
 
     pub(crate) fn shrink(&mut self) {
         self.segments.shrink();
+    }
+
+    /// A connection has ended, but the driver has yet to give back a batch with `shared_bytes`. They
+    /// count until then, so its tab goes on showing them, or another would be closed to free the same room.
+    #[cold]
+    pub(crate) fn begin_parting(&mut self, slot: u32, tab: &Arc<Tab>, shared_bytes: usize) {
+        let standing = Standing { shared_bytes, is_under_way: true, ..Standing::default() };
+        tab.show(tab.holder_id(), standing);
+        self.parting.insert(slot, tab.clone());
+    }
+
+    /// The driver has nothing left of the connection in that slot.
+    #[inline]
+    pub(crate) fn end_parting(&mut self, slot: u32) {
+        if let Some(tab) = self.parting.remove(&slot) {
+            tab.vacate();
+        }
     }
 
     /// The most that a connection may hold without a tab.

@@ -175,6 +175,7 @@ impl ConnectionMut<'_> {
         let (topic, serial) = (Bytes::copy_from_slice(topic), self.toolbox.next_serial());
         self.open_lobby().await_start(topic.clone(), serial);
         self.make(Change::Subscription { topic, serial });
+        self.recount();
     }
 
     /// It has left a topic. If the subscription had not started, its messages take their place here,

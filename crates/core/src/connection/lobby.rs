@@ -18,6 +18,10 @@ use super::burst::{Burst, MESSAGE_BYTES};
 use super::replies::Answer;
 use crate::callback::Callback;
 
+/// What a subscription that has yet to start takes beside a copy of its topic's name: an entry in the
+/// lobby, and one among the changes that wait behind an owed reply.
+const STARTING_BYTES: usize = 192;
+
 pub(super) enum Item {
     Output(Piece),
     Call(Box<dyn Callback>),
@@ -149,6 +153,8 @@ pub(super) struct Lobby {
     early: Bench,
     /// The subscriptions that have yet to start, each with its serial.
     starting: BTreeMap<Bytes, u32>,
+    /// The memory of the starts that are awaited, also of those that a later one has replaced.
+    starting_bytes: usize,
     /// The output has gone over the high-water mark with what waits here.
     is_crowded: bool,
     /// The handler has begun a message, and has not ended it.
@@ -170,7 +176,9 @@ impl Lobby {
     pub(super) fn footprint(&self) -> Footprint {
         let room_bytes = size_of::<Self>() + self.queue.capacity() * size_of::<Item>();
         let mut sum = Footprint {
-            own_bytes: self.queue_bytes - self.queue_shared_bytes + room_bytes,
+            own_bytes: self.queue_bytes - self.queue_shared_bytes
+                + room_bytes
+                + self.starting_bytes,
             shared_bytes: self.queue_shared_bytes,
         };
         sum += self.blocked.footprint();
@@ -274,11 +282,13 @@ impl Lobby {
 
     /// Keeps the topic's publications back until the subscription with this serial [starts](Self::start).
     pub(super) fn await_start(&mut self, topic: Bytes, serial: u32) {
+        self.starting_bytes += topic.len() + STARTING_BYTES;
         self.starting.insert(topic, serial);
     }
 
     /// Call [`admit_started`](Self::admit_started) after the last of several.
     pub(super) fn start(&mut self, topic: &[u8], serial: u32) {
+        self.starting_bytes = self.starting_bytes.saturating_sub(topic.len() + STARTING_BYTES);
         if self.starting.get(topic) == Some(&serial) {
             self.starting.remove(topic);
         }

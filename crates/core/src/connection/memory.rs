@@ -207,6 +207,7 @@ impl ConnectionMut<'_> {
 
     fn show_on_tab(&mut self, footprint: Footprint, coming_bytes: usize) {
         let queued_bytes = self.all_queued_bytes();
+        let unsent_bytes = queued_bytes - self.deferred_bytes();
         let extras = self.state.extras.get_or_insert_with(|| self.spares.take_extras());
         let Holding { tab, counts, luggage } = &mut extras.holding;
         let tab = tab.get_or_insert_with(|| self.toolbox.account.budget().new_tab());
@@ -216,7 +217,10 @@ impl ConnectionMut<'_> {
         counts.follow(queued_bytes, incoming_bytes, now);
         let backlog_bytes = queued_bytes - counts.message_bytes;
         let filter_bytes = extras.filtering.as_ref().map_or(0, Filtering::unusual_bytes);
-        let used_bytes = queued_bytes + input_bytes + filter_bytes + coming_bytes;
+        // Nothing in the lobby or the replies comes from a pool, so all of it is the connection's doing.
+        let lobby_bytes = extras.lobby.as_ref().map_or(0, |lobby| lobby.footprint().own_bytes);
+        let kept_bytes = filter_bytes + lobby_bytes + extras.replies.footprint().own_bytes;
+        let used_bytes = unsent_bytes + input_bytes + kept_bytes + coming_bytes;
         let standing = Standing {
             own_bytes: footprint.own_bytes + counts.subscription_bytes,
             // A pool lends a buffer for input and one for output.
@@ -251,7 +255,11 @@ impl ConnectionMut<'_> {
         };
         self.toolbox.adjust_account(-mem::take(&mut counts.surplus_bytes));
         if self.state.life.has_ended() {
-            tab.vacate();
+            if self.state.output.is_in_flight() && counts.in_flight.shared_bytes > 0 {
+                self.toolbox.account.begin_parting(self.slot, tab, counts.in_flight.shared_bytes);
+            } else {
+                tab.vacate();
+            }
             // Charges that outlive the connection keep its tab from the next one.
             *counts = Counts { is_on_tab: Arc::strong_count(tab) > 1, ..Counts::default() };
         } else if counts.is_on_tab && luggage.is_none() {

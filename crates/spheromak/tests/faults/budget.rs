@@ -24,6 +24,7 @@ fn obedient() -> Script<Lines, Vec<Charge>> {
             "join" => (0..count).for_each(|number| _ = cx.subscribe(format!("{number:1000}"))),
             "charge" => charges.extend(cx.charge(count * MIB)),
             "free" => charges.clear(),
+            "wait" => std::mem::forget(cx.ticket()),
             "move" => cx.move_to(count),
             _ => {}
         }
@@ -187,6 +188,21 @@ fn one_message_that_fits_with_its_reply_gets_through_a_crowd_of_smaller_holders(
     });
 }
 
+#[test]
+fn nobody_else_is_closed_while_the_driver_still_has_a_victims_shared_bytes() {
+    Cases { seeds: 0..20, ..Cases::kernel() }.run(|rig| {
+        let server = Server::new().loops(1).memory_budget(4 * MIB);
+        let server = rig.start(server.listen(rig.address(), obedient().factory()));
+        let ((mut stuck, id), (mut healthy, _)) = (server.open(), server.open());
+        tell(rig, &mut stuck, "share 40");
+        rig.pass(ms(100));
+        assert_eq!(healthy.ask("charge 3"), "done");
+        rig.until("the shared bytes are back", || held_bytes(&server) < 4 * MIB);
+        assert_eq!(healthy.ask("free"), "done");
+        assert_eq!(closes(), [(id, "over_budget")]);
+    });
+}
+
 /// Messages of any length.
 struct Roomy(LengthPrefixed<U32Be>);
 
@@ -216,6 +232,48 @@ fn subscriptions_count_against_their_connection() {
         assert_eq!(closes(), [(id, "over_budget")]);
         drop((greedy, modest));
         until_all_is_back(rig, &server);
+    });
+}
+
+#[test]
+fn subscriptions_that_wait_behind_an_owed_reply_count_for_what_they_take() {
+    simulated(|rig| {
+        let server = start(rig, 1, obedient());
+        let mut client = server.connect();
+        tell(rig, &mut client, "wait");
+        let before = live_bytes();
+        tell(rig, &mut client, "join 2000");
+        rig.pass(ms(10));
+        let (taken, held) = (growth_since(before), held_bytes(&server));
+        assert!(held > taken / 10 * 9, "{taken} bytes count as {held}");
+        client.reset();
+        rig.pass(ms(10_000));
+        assert_eq!(held_bytes(&server), 0);
+    });
+}
+
+#[test]
+fn a_request_that_waits_for_its_reply_does_not_pass_for_a_borrowed_buffer() {
+    simulated(|rig| {
+        let script = Script::<Roomy, Vec<Charge>>::new(|charges, cx, message| {
+            match message {
+                b"charge" => charges.extend(cx.charge(60 * KIB)),
+                _ => std::mem::forget(cx.ticket()),
+            }
+            note("handled");
+        });
+        let server = Server::new().loops(1).memory_budget(256 * KIB);
+        let server = rig.start(server.listen(rig.address(), script.factory()));
+        let (mut large, id) = server.open();
+        large.send((100 * KIB as u32).to_be_bytes());
+        large.send(vec![0; 100 * KIB]);
+        rig.until_noted("handled");
+        let mut smaller = [(); 3].map(|()| server.open().0);
+        for client in &mut smaller {
+            client.send(b"\0\0\0\x06charge");
+            rig.pass(ms(1));
+        }
+        assert_eq!(closes(), [(id, "over_budget")]);
     });
 }
 
