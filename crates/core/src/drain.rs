@@ -86,4 +86,15 @@ impl Drain {
         }
         table.toolbox_mut().plan(Chore::SweepDraining, SWEEP_PERIOD);
     }
+
+    /// Makes the reports that further sweeps would have made, because the loop ends. The server had no
+    /// connection left, but a task on another loop may still open one, whose end depends on them.
+    pub(crate) fn leave(&mut self, loop_index: u16) {
+        let progress = self.group.progress();
+        progress.set_outbound_at_work(loop_index, false);
+        if self.stage == Stage::Serving {
+            self.stage = Stage::Served;
+            progress.note_served();
+        }
+    }
 }

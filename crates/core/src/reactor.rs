@@ -608,6 +608,7 @@ impl Reactor {
             wait = Wait::Until(self.toolbox().driver.now() + Duration::from_millis(1));
         }
         self.settle(state);
+        self.drain.leave(self.table.toolbox().loop_index());
         self.run_stop_hooks(state);
         self.watches.remove_all(self.table.toolbox_mut());
         self.toolbox().counters().panics.add(panics::take_contained());

@@ -347,6 +347,29 @@ fn an_outbound_connection_outlasts_a_request_on_another_loop() {
 }
 
 #[test]
+fn a_connect_that_comes_after_another_loop_has_ended_does_not_hold_the_drain() {
+    simulate(|sim| {
+        let upstream = sim.listen("127.0.0.1:0").unwrap();
+        for steps in 0..20 {
+            let quiet = from_fn(Lines::default(), |_, _| {});
+            let server = Server::new().loops(2).limits(no_deadline());
+            let server = sim.start(server.listen("127.0.0.1:0", quiet.clone())).unwrap();
+            let mut last_client = server.connect();
+            last_client.send("unfinished");
+            server.shutdown();
+            sim.advance(ms(50));
+            last_client.reset();
+            (0..steps).for_each(|_| _ = sim.step());
+            let address = upstream.address().clone();
+            // The loop refuses the task if it has ended already.
+            _ = server.loops()[1].post(move |cx| _ = cx.connect(address, quiet()));
+            sim.advance(ms(10_000));
+            assert!(server.is_finished(), "the drain waits for its deadline");
+        }
+    });
+}
+
+#[test]
 fn a_client_reconnects_for_as_long_as_a_request_is_open() {
     everywhere(|rig| {
         let upstream = rig.serve(lines(|cx, _| cx.close()));
