@@ -113,8 +113,10 @@ impl ConnectionMut<'_> {
 
     /// Ends it in this turn, whatever is queued. The peer sees a reset if it misses anything.
     pub(crate) fn kill(&mut self, reason: CloseReason) {
-        let is_cut_short =
-            self.all_queued_bytes() > 0 || self.owes_replies() || self.is_mid_relay();
+        // A failed filter's last words tell the peer of the loss, and a reset could destroy them.
+        let is_told = self.life.is_shut() && self.filtering().is_some_and(|it| it.has_failed());
+        let loses_output = self.all_queued_bytes() > 0 || self.owes_replies();
+        let is_cut_short = (loses_output && !is_told) || self.is_mid_relay();
         let resets = is_cut_short || matches!(reason, CloseReason::Aborted | CloseReason::Stalled);
         self.die(reason, resets);
     }

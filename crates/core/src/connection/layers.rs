@@ -144,6 +144,10 @@ impl Filtering {
         }
     }
 
+    pub(super) fn has_failed(&self) -> bool {
+        self.progress == Progress::Failed
+    }
+
     pub(super) fn note_failure(&mut self) {
         if self.progress == Progress::Working {
             self.progress = Progress::Failed;

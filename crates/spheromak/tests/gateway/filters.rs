@@ -293,6 +293,33 @@ fn a_filter_that_cannot_carry_the_handshake_of_the_one_inside_it_closes_at_once(
     });
 }
 
+/// Takes a ticket for each line, and never answers it.
+struct Waiter;
+
+impl spheromak::Handler for Waiter {
+    type Codec = Lines;
+
+    fn on_message(&mut self, cx: &mut spheromak::Context<Self>, _: &str) -> spheromak::Result<()> {
+        std::mem::forget(cx.ticket());
+        Ok(())
+    }
+}
+
+#[test]
+fn a_failed_filters_alert_is_not_reset_away_for_a_reply_that_is_still_owed() {
+    simulate(|sim| {
+        let listener = Listener::new("127.0.0.1:1").filter(make::<'a'>);
+        let server = sim.start(Server::new().listen(listener, || Waiter)).unwrap();
+        let mut client = server.connect();
+        client.send("<a\n");
+        sim.settle();
+        client.send("?");
+        client.shutdown_write().unwrap();
+        sim.settle();
+        assert_eq!(io::read_to_string(client).unwrap(), "<!");
+    });
+}
+
 #[test]
 fn a_failed_filters_alert_follows_the_output_that_was_on_its_way() {
     simulate(|sim| {
