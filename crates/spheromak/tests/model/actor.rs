@@ -4,14 +4,14 @@ use std::marker::PhantomData;
 use std::panic::resume_unwind;
 
 use spheromak::codec::{Frame, Lines};
-use spheromak::{CloseReason, Context, Handler, LoopContext, Result};
+use spheromak::{CloseReason, Context, Handler, LoopContext, Result, Skipped};
 
 use crate::dialect::{Dialect, NEWLINE, Records};
 use crate::ledger::{Errand, Ledger, Sender, Shared, check, trace};
 use crate::program::{Effect, Request};
 use crate::reports::{Bomb, note_panic};
 use crate::wire::line;
-use crate::{subscriptions, timers};
+use crate::{rates, subscriptions, timers};
 
 pub type Cx<'a, D> = Context<'a, Actor<D>>;
 
@@ -282,6 +282,7 @@ impl<D: Dialect> Handler for Actor<D> {
         account.handled += 1;
         check!(ledger, !is_held, "{who} got input that should have waited");
         check!(ledger, request.is_some() || is_cut_short, "{who} got {text:?}, not {expected:?}");
+        rates::check_pace(&mut ledger, who, cx.now());
         drop(ledger);
         match request {
             Some(Request::Reply(bytes)) => self.reply(cx, bytes),
@@ -312,6 +313,10 @@ impl<D: Dialect> Handler for Actor<D> {
     fn on_drain(&mut self, cx: &mut Cx<D>) {
         let account = &mut self.enter(cx, &"drain").accounts[self.who];
         (account.is_over_mark, account.awaits_drain) = (false, false);
+    }
+
+    fn on_skipped(&mut self, cx: &mut Cx<D>, skipped: &Skipped) {
+        self.enter(cx, skipped).told_of_skips(self.who, skipped);
     }
 
     fn on_eof(&mut self, cx: &mut Cx<D>) {

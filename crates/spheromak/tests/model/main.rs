@@ -1,7 +1,15 @@
 //! The simulator, and random programs checked on it against the library's promises.
 //!
-//! There are several kinds of program. The main one is made in `program` and played in `run`. `links`,
-//! `draining`, `reconnecting` and `departures` each hold another, and share at most the filters and the far ends with it.
+//! | Program | Promises, as the crate's documentation numbers them |
+//! | --- | --- |
+//! | `program`, played in `run` | Order (1), closes and drains (2, 3), busy tasks (5), panics (6), reports (8) |
+//! | `crowds` | The memory budget (4); nobody starves, and an idle loop sleeps (5) |
+//! | `draining` | A drain answers all that has arrived, and resets what it cuts (2) |
+//! | `departures` | One close, in bounded time after the peer has gone (3) |
+//! | `links` | Both streams arrive, a cut one never looks whole (2), and each end closes once (3) |
+//! | `reconnecting` | Each attempt has one outcome (3, 8) |
+//!
+//! The choice of a back end (7) needs a real kernel, so `faults/fallback.rs` tests it.
 //!
 //! `SPHEROMAK_SEED=0..100000` asks for other seeds, and `SPHEROMAK_TRACE=1` prints what happens.
 
@@ -22,6 +30,7 @@ mod ledger;
 mod links;
 mod orderings;
 mod program;
+mod rates;
 mod reconnecting;
 mod reports;
 mod run;

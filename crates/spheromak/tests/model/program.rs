@@ -7,6 +7,7 @@ use spheromak::Limits;
 
 use crate::far_end::Goodbye;
 use crate::filters::Record;
+use crate::rates::{BYTE_RATE, MESSAGE_RATE};
 use crate::timers::Repeat;
 use crate::transport::Transport;
 
@@ -129,6 +130,8 @@ pub enum Effect {
 pub struct Burst {
     pub count: usize,
     pub bytes: usize,
+    /// The position of a message that no dialect can frame.
+    pub unframeable: Option<usize>,
 }
 
 impl Program {
@@ -141,6 +144,8 @@ impl Program {
             fan_out_bytes: pick(&mut random, &[1, 20_000, 16 << 20]),
             replies: pick(&mut random, &[1, 4, 256]),
             jobs: pick(&mut random, &[2, 16_384]),
+            message_rate: pick(&mut random, &[None, None, None, Some(MESSAGE_RATE)]),
+            byte_rate: pick(&mut random, &[None, None, None, Some(BYTE_RATE)]),
             ..Limits::default()
         };
         let (loops, workers) = (random.usize(1..=3), random.usize(1..=4));
@@ -272,7 +277,7 @@ impl Dice {
                 (40, |d| Effect::Publish(d.topic(), d.burst())),
                 (1, |d| {
                     let bytes = if d.has_giants { GIANT_BYTES } else { LONG_BYTES };
-                    Effect::Publish(d.topic(), Burst { count: 1, bytes })
+                    Effect::Publish(d.topic(), Burst { count: 1, bytes, unframeable: None })
                 }),
                 (40, |d| Effect::Subscribe(d.topic())),
                 (10, |d| Effect::Unsubscribe(d.topic())),
@@ -326,7 +331,9 @@ impl Dice {
     }
 
     fn burst(&mut self) -> Burst {
-        Burst { count: pick(&mut self.random, &[1, 1, 2, 8]), bytes: self.bytes() }
+        let count = pick(&mut self.random, &[1, 1, 2, 8]);
+        let unframeable = (self.random.u8(..8) == 0).then(|| self.random.usize(..count));
+        Burst { count, bytes: self.bytes(), unframeable }
     }
 
     fn delay(&mut self) -> Duration {

@@ -1,5 +1,5 @@
-//! What the server must have counted: each panic, and each call that did nothing. Also whom it must
-//! have told that there is room.
+//! What the server must have counted: each panic, each skipped message, and each call that did
+//! nothing. Also whom it must have told that there is room.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -75,5 +75,8 @@ pub fn check_reports(ledger: &mut Ledger, stats: &Stats) {
     let expected = dropped_timers + to_live as u64..=dropped_timers + misaddressed.len() as u64;
     let ignored = stats.ignored_calls;
     check!(ledger, expected.contains(&ignored), "{ignored} calls are reported, not {expected:?}");
+    let told: usize = ledger.accounts.iter().map(|account| account.skipped).sum();
+    let skipped: u64 = stats.loops.iter().map(|stats| stats.skipped_messages).sum();
+    check!(ledger, skipped >= told as u64, "{skipped} skipped lines are counted, of {told}");
     check!(ledger, stats.panics == panics, "{} panics are counted, not {panics}", stats.panics);
 }

@@ -309,7 +309,11 @@ impl Run<'_> {
         client.pad(bytes);
         client.order(&self.shared, Order::Ping);
         self.exchange(Some(index));
-        assert!(self.crowd[index].is_answered(), "a message of {bytes} bytes did not get through");
+        assert!(
+            self.crowd[index].is_answered(),
+            "a message of {bytes} bytes did not get through ({:?}), beside {estimates:?}",
+            self.close_reason(self.crowd[index].port())
+        );
     }
 
     /// Those who were not closed get all their replies. Then all memory comes back, and the loops sleep.

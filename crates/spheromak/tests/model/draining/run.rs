@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use spheromak::testing::{Simulated, Simulation};
-use spheromak::{Limits, Server};
+use spheromak::{Limits, Rate, Server};
 
 use super::client::{Client, Manner};
 use super::server::{Common, KINDS, Kind, Responder, UPSTREAM, Uplink, Upstream};
@@ -33,6 +33,9 @@ pub fn check_a_program(sim: &Simulation) {
     let limits = Limits {
         high_water_bytes: pick(&mut random, &[1000, 256 * 1024]),
         replies: pick(&mut random, &[2, 1024]),
+        // At these rates the requests that wait would outlast the drain, which must lift them.
+        message_rate: pick(&mut random, &[None, None, None, Some(Rate::per_second(1))]),
+        byte_rate: pick(&mut random, &[None, None, None, Some(Rate::per_second(1).burst(6))]),
         drain_timeout: DRAIN_TIMEOUT,
         ..Limits::default()
     };

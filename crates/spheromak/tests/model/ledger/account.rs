@@ -32,6 +32,8 @@ pub struct Account {
     pub requests: Vec<Request>,
     pub asked_at: Vec<Option<Instant>>,
     pub handled: usize,
+    /// When its handler got each request that a rate applied to.
+    pub handled_at: Vec<Instant>,
     /// The lines that its client has yet to get in reply. Nothing may follow a `None`.
     pub replies: VecDeque<Option<usize>>,
     pub late_replies: usize,
@@ -44,6 +46,10 @@ pub struct Account {
 
     /// Messages from others that its client has yet to get.
     pub(super) owed: BTreeSet<usize>,
+    /// Messages from others that it cannot frame, and that its handler must be told of.
+    pub(super) due_skips: BTreeSet<usize>,
+    /// How many such messages its handler has been told of.
+    pub skipped: usize,
     /// Those below this number had reached its queue before it began to close.
     pub(super) firm_below: usize,
     /// The last line from each sender: on each topic, and of all that nothing may pass.
@@ -96,8 +102,16 @@ impl Account {
         ending == self.ending() || has_changed_since
     }
 
+    /// Its client is to get that line, or else its handler is to be told that it was skipped.
+    pub(super) fn owe(&mut self, number: usize, is_frameable: bool) {
+        let lines = if is_frameable { &mut self.owed } else { &mut self.due_skips };
+        lines.insert(number);
+    }
+
     pub fn may_have_messages_coming(&self) -> bool {
-        !self.owed.is_empty() || self.hears_below.iter().any(|&below| below > 0)
+        !self.owed.is_empty()
+            || self.due_skips.len() > self.skipped
+            || self.hears_below.iter().any(|&below| below > 0)
     }
 
     pub fn subscribes_to(&self, topic: usize) -> bool {

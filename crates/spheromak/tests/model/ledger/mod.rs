@@ -2,6 +2,7 @@
 
 mod account;
 mod order;
+mod skips;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -64,6 +65,8 @@ pub struct Ledger {
     pub by_address: BTreeMap<SocketAddr, usize>,
     /// Every line that the server was given, by its number.
     lines: Vec<Line>,
+    /// The numbers of the lines that no dialect can frame.
+    unframeable: Vec<usize>,
     made_at: Vec<Option<Instant>>,
     /// Callbacks that must run exactly once: what each is, and whose close lets it off.
     pub duties: BTreeMap<usize, (&'static str, Option<usize>)>,
@@ -191,17 +194,22 @@ impl Ledger {
         &mut self,
         senders: [Sender; 2],
         to: usize,
-        Burst { count, bytes }: Burst,
+        Burst { count, bytes, unframeable }: Burst,
         mut send: impl FnMut(ConnId, String) -> Result<(), SendError>,
     ) {
         let Some(id) = self.accounts[to].id else {
             return;
         };
-        for _ in 0..count {
-            let (number, text) = self.add_line(Line { bytes, route: Route::To(to), senders });
+        for position in 0..count {
+            let is_frameable = unframeable != Some(position);
+            let line = Line { bytes, route: Route::To(to), senders };
+            let (number, text) = self.add_message(line, is_frameable);
             let (result, account) = (send(id, text), &mut self.accounts[to]);
             let is_right = match result {
-                Ok(()) => account.owed.insert(number) && account.closed.is_none(),
+                Ok(()) => {
+                    account.owe(number, is_frameable);
+                    account.closed.is_none()
+                }
                 Err(SendError::Full) => account.closed.is_none(),
                 // A subscriber learns that it has overflowed only from its close.
                 Err(SendError::Gone) => !account.is_live() || account.causes.contains("overflow"),
@@ -233,17 +241,19 @@ impl Ledger {
         &mut self,
         senders: [Sender; 2],
         topic: usize,
-        Burst { count, bytes }: Burst,
+        Burst { count, bytes, unframeable }: Burst,
         mut publish: impl FnMut(&str, String) -> Result<(), SendError>,
     ) {
-        for _ in 0..count {
-            let (number, text) = self.add_line(Line { bytes, route: Route::Topic(topic), senders });
+        for position in 0..count {
+            let is_frameable = unframeable != Some(position);
+            let line = Line { bytes, route: Route::Topic(topic), senders };
+            let (number, text) = self.add_message(line, is_frameable);
             if publish(TOPICS[topic], text).is_err() {
                 self.lines[number].route = Route::Nowhere;
             } else if topic != LOSSY {
                 let accounts = self.accounts.iter_mut();
                 let subscribers = accounts.filter(|to| to.subscribes_to(topic));
-                subscribers.for_each(|to| _ = to.owed.insert(number));
+                subscribers.for_each(|to| to.owe(number, is_frameable));
             }
         }
     }
@@ -258,15 +268,17 @@ impl Ledger {
 
     /// What other loops have published may not have left them yet, and is then missed.
     pub fn unsubscribe(&mut self, who: usize, topic: usize, on_loop: usize) {
-        let (Account { owed, firm_below, hears_below, .. }, lines) =
+        let (Account { owed, due_skips, firm_below, hears_below, .. }, lines) =
             (&mut self.accounts[who], &self.lines);
         hears_below[topic] = hears_below[topic].min(lines.len());
-        owed.retain(|&number| {
+        let is_still_due = |&number: &usize| {
             let Line { route, senders, .. } = lines[number];
             route != Route::Topic(topic)
                 || number < *firm_below
                 || [Sender::Thread, Sender::Loop(on_loop)].contains(&senders[0])
-        });
+        };
+        owed.retain(is_still_due);
+        due_skips.retain(is_still_due);
     }
 
     /// Everything sleeps, so all mail has been delivered and all tasks have run.
@@ -310,6 +322,7 @@ impl Ledger {
         };
         check!(self, is_for_it, "{by} read line {number}, which is not for it");
         check!(self, account.may_frame(number, ending), "{by} read {number} in the wrong dialect");
+        check!(self, !self.unframeable.contains(&number), "{by} read the unframeable {number}");
         account.owed.remove(&number);
         self.check_order(by, number);
     }
@@ -325,6 +338,8 @@ impl Ledger {
             check!(self, missing.is_none() || is_cut_off, "{who} never got line {missing:?}");
             if account.is_live() {
                 check!(self, account.handled == account.requests.len(), "{who}'s input stalls");
+                let (told, due) = (account.skipped, account.due_skips.len());
+                check!(self, told >= due, "{who} was told of {told} skipped lines, not of {due}");
                 check!(self, !account.awaits_drain, "{who} was full and got no drain");
                 check!(self, account.arrived_at == account.destination, "{who} did not move");
                 check!(self, account.pending_switches == 0, "{who} did not switch");
