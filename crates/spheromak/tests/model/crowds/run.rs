@@ -227,11 +227,28 @@ impl Run<'_> {
         let overhead = FIXED_OVERHEAD_BYTES + self.client_count * CLIENT_OVERHEAD_BYTES;
         assert!(heap <= held + spare + overhead, "{heap} bytes count as {held}, and {spare} spare");
         let least: usize = self.estimates().iter().map(|estimate| estimate.least_bytes).sum();
+        let held = self.stats().memory_held_bytes;
         assert!(held >= least, "at least {least} bytes count as {held}");
     }
 
-    /// The sizes of the crowd's open connections. All must be at rest.
+    /// The sizes of the crowd's open connections at one moment. All must be at rest.
+    ///
+    /// Measuring takes time, in which a timer of the server may close a connection and let others go
+    /// on. Then it begins again.
     fn estimates(&self) -> Vec<Estimate> {
+        let closed_count = || {
+            let guests = &self.shared.lock().guests;
+            guests.values().filter(|guest| guest.close_reason.is_some()).count()
+        };
+        loop {
+            let (closed_before, estimates) = (closed_count(), self.measure_each());
+            if closed_count() == closed_before {
+                return estimates;
+            }
+        }
+    }
+
+    fn measure_each(&self) -> Vec<Estimate> {
         let mut estimates = Vec::new();
         for client in &self.crowd {
             let Some(record) = self.record_of(client.port()) else { continue };
