@@ -250,6 +250,15 @@ impl Directory {
         }
     }
 
+    /// Like [`Entry::refuse_output`], for any thread. It does nothing if the connection has closed.
+    pub(crate) fn refuse_output_of(&self, id: ConnId) {
+        // The lock keeps the entry from going to another connection between the look and the change.
+        let _free = lock(&self.free);
+        if let Some(entry) = self.get(id) {
+            entry.refuse_output();
+        }
+    }
+
     /// Puts a sender on a connection's waitlist. Also returns whether it is the first there.
     ///
     /// It must then [ask for a drain](Entry::ask_for_drain), and only then look at the entry again.

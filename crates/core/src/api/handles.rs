@@ -175,7 +175,8 @@ impl ConnHandle {
         self.post.send(self.id, Content::Raw(bytes.into()))
     }
 
-    /// Closes after all that is queued. It does nothing if the connection has closed.
+    /// Closes after all that is queued. Later messages are refused with [`SendError::Gone`]. It does
+    /// nothing if the connection has closed.
     pub fn close(&self) {
         _ = self.post.send(self.id, Content::Close);
     }

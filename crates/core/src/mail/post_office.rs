@@ -85,6 +85,10 @@ impl PostOffice {
             }
             return Err(SendError::Full);
         }
+        if matches!(content, Content::Close) {
+            // A close waits for the output that is in the mail, which must not include what is sent after it.
+            self.group.directory().refuse_output_of(to);
+        }
         if !is_output {
             entry.add_in_transit(content.weight());
         } else if !entry.add_output_in_transit(content.weight()) {

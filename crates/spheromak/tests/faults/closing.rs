@@ -220,6 +220,21 @@ fn a_close_waits_for_the_messages_that_were_accepted_and_are_still_in_the_mail()
 }
 
 #[test]
+fn a_message_does_not_pass_a_close_that_is_still_in_the_mail() {
+    everywhere(|rig| {
+        let server = rig.serve(echo());
+        let (mut client, id) = server.open();
+        let handle = server.handle().connection(id);
+        server.holding(|| {
+            handle.send("before").unwrap();
+            handle.close();
+            assert_eq!(handle.send("after"), Err(spheromak::SendError::Gone));
+        });
+        client.expect_last("before");
+    });
+}
+
+#[test]
 fn a_sender_knows_exactly_where_a_stream_that_closes_has_ended() {
     on_kernel(|rig| {
         let server = rig.serve(lines(|cx, _| cx.close()));
