@@ -44,7 +44,10 @@ impl<'a, 'cx> Reply<'a, 'cx> {
     #[inline(always)]
     pub fn write(&mut self, write: impl FnOnce(&mut Writer<'_>)) {
         let protocol = self.protocol;
-        self.append(|out| write(&mut Writer::new(out, protocol)));
+        self.append(
+            #[inline(always)]
+            |out| write(&mut Writer::new(out, protocol)),
+        );
     }
 
     /// Adds a string of any length.
@@ -116,16 +119,19 @@ impl<'a, 'cx> Reply<'a, 'cx> {
 
     #[inline(always)]
     fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        let counted = |out: &mut Vec<u8>| {
-            let before = out.len();
-            write(out);
-            out.len() - before
-        };
         self.copied_bytes += match &mut self.destination {
-            Destination::Connection(connection) => connection.write_with(counted),
-            Destination::Collected(collected) => collected.append(counted),
+            Destination::Connection(connection) => connection.write_with(|out| counted(out, write)),
+            Destination::Collected(collected) => collected.append(|out| counted(out, write)),
         };
     }
+}
+
+/// Lets `write` append, and returns how much that was.
+#[inline(always)]
+fn counted(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> usize {
+    let before = out.len();
+    write(out);
+    out.len() - before
 }
 
 /// Replies that cannot go to the connection yet: those of a transaction, and those made on the pool.

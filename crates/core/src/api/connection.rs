@@ -41,8 +41,8 @@ pub struct Connection<'a> {
     slot: u32,
     /// The size of the frame that is being handled, until a late reply is charged with it.
     request_bytes: usize,
-    /// The size from which a write bypasses the queue. Only one for each request may.
-    direct_from_bytes: usize,
+    /// A large write may bypass the queue. Only one for each request may.
+    may_send_directly: bool,
     /// The input that is being decoded goes on behind the frame that is being handled.
     has_input_behind: bool,
     pub(super) written: Written,
@@ -61,16 +61,25 @@ impl Connection<'_> {
     #[inline(always)]
     pub fn send_as(&mut self, kind: u8, payload: impl AsRef<[u8]>) {
         let payload = payload.as_ref();
-        if payload.len() >= DIRECT_BYTES {
-            if std::ptr::fn_addr_eq(self.encoder(), Raw::encode as Encoder) {
-                self.write(payload);
-                self.written = Written::Message;
-                return;
-            }
-            if !self.make_room(payload) {
-                return;
-            }
+        if payload.len() < DIRECT_BYTES {
+            self.send_encoded(kind, payload);
+        } else {
+            self.send_large(kind, payload);
         }
+    }
+
+    #[inline(never)]
+    fn send_large(&mut self, kind: u8, payload: &[u8]) {
+        if std::ptr::fn_addr_eq(self.encoder(), Raw::encode as Encoder) {
+            self.write(payload);
+            self.written = Written::Message;
+        } else if self.make_room(payload) {
+            self.send_encoded(kind, payload);
+        }
+    }
+
+    #[inline(always)]
+    fn send_encoded(&mut self, kind: u8, payload: &[u8]) {
         if let Err(error) =
             self.append(Written::Message, |queue, encoder| encode(encoder, kind, payload, queue))
         {
@@ -83,7 +92,8 @@ impl Connection<'_> {
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
         let mut bytes = bytes.as_ref();
         if bytes.len() >= DIRECT_BYTES {
-            if bytes.len() >= self.direct_from_bytes {
+            let is_worth_a_call = !self.has_input_behind || bytes.len() >= ALWAYS_DIRECT_BYTES;
+            if self.may_send_directly && is_worth_a_call {
                 bytes = self.send_directly(bytes);
             }
             if !self.make_room(bytes) {
@@ -131,7 +141,7 @@ impl Connection<'_> {
         let Some(sent_bytes) = self.for_writing().send_directly(bytes) else {
             return bytes;
         };
-        (self.direct_from_bytes, self.written) = (usize::MAX, Written::Bytes);
+        (self.may_send_directly, self.written) = (false, Written::Bytes);
         &bytes[sent_bytes..]
     }
 
@@ -416,7 +426,7 @@ impl<'a> Connection<'a> {
             reactor,
             slot,
             request_bytes: 0,
-            direct_from_bytes: usize::MAX,
+            may_send_directly: false,
             has_input_behind: false,
             written: Written::Nothing,
         }
@@ -456,26 +466,21 @@ impl<'a> Connection<'a> {
         self.stored().takes_frames()
     }
 
+    /// Whether a rate, a drain or a begun message's deadline has to [hear](Self::note_decoded) of all
+    /// that the codec decodes. Usually none has, and a message then costs one test for the three.
     #[inline]
-    pub(crate) fn has_rates(&self) -> bool {
-        self.stored().has_rates()
+    pub(crate) fn is_each_message_watched(&self) -> bool {
+        let stored = self.stored();
+        stored.has_rates() || stored.is_at_last_message() || stored.awaits_message()
     }
 
-    #[cold]
-    pub(crate) fn charge_message(&mut self) {
-        self.stored_mut().charge_message();
-    }
-
-    /// Whether a drain stops the input at the end of the next message.
-    #[inline]
-    pub(crate) fn is_at_last_message(&self) -> bool {
-        self.stored().is_at_last_message()
-    }
-
-    #[cold]
-    pub(crate) fn take_no_more_messages(&mut self) {
-        if !self.stored().is_linked() {
-            self.stored_mut().hold(Hold::Drain);
+    /// The codec has used up some input, which with `is_whole` has ended a message.
+    #[inline(never)]
+    pub(crate) fn note_decoded(&mut self, is_whole: bool) {
+        let mut connection = self.stored_mut();
+        connection.charge_message();
+        if is_whole && connection.is_at_last_message() && !connection.is_linked() {
+            connection.hold(Hold::Drain);
         }
     }
 
@@ -485,7 +490,7 @@ impl<'a> Connection<'a> {
         self.request_bytes = length;
         self.written = Written::Nothing;
         self.has_input_behind = !is_last;
-        self.direct_from_bytes = if is_last { DIRECT_BYTES } else { ALWAYS_DIRECT_BYTES };
+        self.may_send_directly = true;
     }
 
     /// The size of the request, for the first late reply that it leads to.

@@ -50,7 +50,7 @@ pub(crate) struct Unfinished {
     pub(crate) least_rate: u32,
     /// The input that the codec has left unconsumed.
     pub(crate) unused_bytes: usize,
-    /// An earlier message has ended in the same input, so this one has only just begun.
+    /// The message that was being timed has ended in the same input, so this one has only just begun.
     pub(crate) follows_another: bool,
 }
 
@@ -135,8 +135,7 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
         let (mut used, mut wants_more, all) = (0, false, input.len());
         let mut follows_another = false;
         // A callback that sets a rate holds the input, which ends the loop, so it is enough to ask once.
-        let has_rates = cx.has_rates();
-        let is_last_message = cx.is_at_last_message();
+        let is_watched = cx.is_each_message_watched();
         while used < all && cx.takes_frames() {
             let rest = &mut input[used..];
             let decoded = if is_last {
@@ -170,12 +169,10 @@ impl<H: Handler<S>, S: 'static> Session for Typed<H, S> {
                     break;
                 }
             };
-            if has_rates {
-                cx.charge_message();
-            }
-            follows_another = follows_another || !self.codec.is_mid_message();
-            if is_last_message && !self.codec.is_mid_message() {
-                cx.take_no_more_messages();
+            if is_watched {
+                let is_whole = !self.codec.is_mid_message();
+                follows_another |= is_whole;
+                cx.note_decoded(is_whole);
             }
         }
         let is_begun = wants_more || self.codec.is_mid_message();

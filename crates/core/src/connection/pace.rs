@@ -60,7 +60,7 @@ impl ConnectionState {
     }
 
     #[inline]
-    pub(super) fn awaits_message(&self) -> bool {
+    pub(crate) fn awaits_message(&self) -> bool {
         self.pace().is_some()
     }
 }
