@@ -110,15 +110,13 @@ impl Counts {
 impl ConnectionMut<'_> {
     /// Brings the loop's counts of queued bytes and of memory up to date. If the budget has condemned
     /// the connection, this kills it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn recount(&mut self) {
-        if self.life.has_ended() {
-            return;
-        }
-        let queued_bytes = self.all_queued_bytes();
-        self.state.output.count_as(queued_bytes, self.toolbox.counters());
-        if self.extras.is_some() || self.output.has_queue() {
+        if self.extras.is_some() || self.output.has_queue() || self.life.has_ended() {
             self.reborrow().recount_memory(0);
+        } else {
+            let queued_bytes = self.output.in_flight_bytes();
+            self.state.output.count_as(queued_bytes, self.toolbox.counters());
         }
     }
 

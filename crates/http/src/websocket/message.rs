@@ -72,7 +72,7 @@ pub trait SendMessage {
 }
 
 impl SendMessage for Connection<'_> {
-    #[inline]
+    #[inline(always)]
     fn send_message(&mut self, message: Message<'_>) {
         let kind = match message {
             Message::Text(_) => CHECKED_TEXT,

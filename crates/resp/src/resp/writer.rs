@@ -180,6 +180,13 @@ impl<'a> Writer<'a> {
         let on_one_line = |&byte| {
             if byte == b'\r' || byte == b'\n' { b' ' } else { byte }
         };
+        // A short line is put together first, which for a constant such as `OK` leaves one store.
+        let mut short = [0; 16];
+        if let Some([first, middle @ .., cr, lf]) = short.get_mut(..text.len() + 3) {
+            (*first, *cr, *lf) = (kind, b'\r', b'\n');
+            middle.iter_mut().zip(text).for_each(|(to, from)| *to = on_one_line(from));
+            return self.raw(&short[..text.len() + 3]);
+        }
         self.out.reserve(text.len() + 3);
         self.out.push(kind);
         self.out.extend(text.iter().map(on_one_line));
