@@ -5,12 +5,14 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Budget, Pressure, Standing, Tab, little_bytes};
+use super::{Budget, Pressure, Standing, Tab};
 use spheromak_driver::Addition;
 
 use super::segments::Segments;
 
-/// Within a turn, a loop reports once what it holds has changed by so many times [`little_bytes`].
+/// A connection that holds no more than this has no tab. A small budget has a lower figure.
+const LITTLE_BYTES: usize = 8 * 1024;
+/// Within a turn, a loop reports once what it holds has changed by so many times that.
 const STEP: usize = 8;
 
 /// What the loop holds is its count of queued output, which it keeps anyway, plus the two sums here.
@@ -34,7 +36,7 @@ pub(crate) struct Account {
 impl Account {
     pub(crate) fn new(budget: Arc<Budget>) -> Self {
         Self {
-            little_bytes: little_bytes(budget.limit_bytes()),
+            little_bytes: LITTLE_BYTES.min(budget.limit_bytes() / 4096),
             budget,
             surplus_bytes: 0,
             fixed_bytes: 0,

@@ -31,11 +31,6 @@ pub(crate) use victims::Shortage;
 /// With smaller buffers than this, the system calls would cost more than the memory is worth.
 const LEAST_ALLOWANCE_BYTES: usize = 8 * 1024;
 
-/// What is too little to tell one connection from another by.
-fn little_bytes(limit_bytes: usize) -> usize {
-    (limit_bytes / 4096).min(8 * 1024)
-}
-
 /// How near the server is to its limit. Each level includes the measures of the one before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pressure {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Standing, little_bytes};
+use super::{LEAST_ALLOWANCE_BYTES, Standing};
 use crate::directory::ConnId;
 
 /// What is under way and has not moved for this long is stuck.
@@ -103,8 +103,8 @@ pub(super) fn choose(
     };
 
     // Closing a healthy connection that holds next to nothing would not help.
-    let matters =
-        |at: &usize| is_behind(at) || holders[*at].rank_bytes(now) > little_bytes(limit_bytes);
+    let trifling_bytes = LEAST_ALLOWANCE_BYTES.min(limit_bytes / 256);
+    let matters = |at: &usize| is_behind(at) || holders[*at].rank_bytes(now) > trifling_bytes;
     let mut order: Vec<_> = (0..holders.len()).filter(matters).collect();
     order.sort_by_key(|&at| {
         (holders[at].standing.is_outbound, Reverse(holders[at].rank_bytes(now)))

@@ -7,7 +7,7 @@
 use std::mem;
 use std::time::Duration;
 
-use super::{ConnectionMut, ConnectionState, Hold};
+use super::{ConnectionMut, ConnectionState, Hold, Role};
 use crate::error::CloseReason;
 use crate::timers::Routine;
 
@@ -124,7 +124,12 @@ impl ConnectionMut<'_> {
         }
         let left_bytes = self.undelivered_bytes();
         self.extras().reads_on = left_bytes == left_before && self.output.is_in_flight();
-        self.set_deadline(Deadline::Deadlock { left_bytes }, DEADLOCK_TIMEOUT);
+        // Where such peers are the exception, one that reads in rare large steps must not pass for one.
+        let patience = match self.role {
+            Role::Server => DEADLOCK_TIMEOUT.max(self.toolbox.limits().stall_timeout / 4),
+            Role::ServerReadingAhead | Role::Client => DEADLOCK_TIMEOUT,
+        };
+        self.set_deadline(Deadline::Deadlock { left_bytes }, patience);
     }
 
     /// The output that has not reached the peer, that in the kernel included.
