@@ -68,7 +68,7 @@ pub trait Driver {
     /// Accepts again after a pause, or after an [`Event::Accepted`] with an error.
     fn resume_accepting(&mut self, id: u64);
 
-    /// Asks that one read of a stream bring no more than about `bytes`, because memory is short.
+    /// Asks that one read or splice of a stream bring no more than about `bytes`, because memory is short.
     fn limit_reads(&mut self, bytes: usize) {
         _ = bytes;
     }

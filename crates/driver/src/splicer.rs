@@ -26,6 +26,8 @@ pub(crate) struct Splicer {
     pipe: Option<Pipe>,
     /// The slots that have asked to splice and are not yet released.
     users: HashSet<u32>,
+    /// What the receiver does not take ends up in memory, so one call moves no more than this.
+    limit_bytes: Option<usize>,
 }
 
 impl Splicer {
@@ -41,11 +43,16 @@ impl Splicer {
         true
     }
 
+    /// See [`Driver::limit_reads`](crate::Driver::limit_reads).
+    pub(crate) fn limit(&mut self, bytes: usize) {
+        self.limit_bytes = Some(bytes.max(1));
+    }
+
     /// Notes that a stream has left the driver, whether or not it has spliced.
     #[inline]
     pub(crate) fn forget(&mut self, slot: u32) {
         if self.pipe.is_some() && self.users.remove(&slot) && self.users.is_empty() {
-            *self = Self::default();
+            (self.pipe, self.users) = Default::default();
         }
     }
 
@@ -56,7 +63,7 @@ impl Splicer {
         to: Option<BorrowedFd<'_>>,
     ) -> io::Result<Spliced> {
         match (&mut self.pipe, from, to) {
-            (Some(pipe), Some(from), Some(to)) => pipe.splice(from, to),
+            (Some(pipe), Some(from), Some(to)) => pipe.splice(from, to, self.limit_bytes),
             _ => Ok(Spliced::default()),
         }
     }
@@ -82,14 +89,20 @@ impl Pipe {
     }
 
     /// Moves what has arrived on one non-blocking socket to another. An error is that of `from`.
-    fn splice(&mut self, from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<Spliced> {
+    fn splice(
+        &mut self,
+        from: BorrowedFd<'_>,
+        to: BorrowedFd<'_>,
+        limit_bytes: Option<usize>,
+    ) -> io::Result<Spliced> {
         use std::io::Read;
 
         use rustix::io::Errno;
         use rustix::pipe::{SpliceFlags, splice};
 
         let ((reader, writer), flags) = (&mut self.ends, SpliceFlags::NONBLOCK);
-        let count = match splice(from, None, writer, None, Self::BYTES, flags) {
+        let most_bytes = limit_bytes.map_or(Self::BYTES, |limit| limit.min(Self::BYTES));
+        let count = match splice(from, None, writer, None, most_bytes, flags) {
             Ok(0) | Err(Errno::AGAIN | Errno::INTR | Errno::INVAL | Errno::NOSYS | Errno::PERM) => {
                 return Ok(Spliced::default());
             }
@@ -115,7 +128,12 @@ impl Pipe {
     }
 
     /// Moves nothing: only Linux can splice.
-    fn splice(&mut self, _: BorrowedFd<'_>, _: BorrowedFd<'_>) -> io::Result<Spliced> {
+    fn splice(
+        &mut self,
+        _: BorrowedFd<'_>,
+        _: BorrowedFd<'_>,
+        _: Option<usize>,
+    ) -> io::Result<Spliced> {
         Ok(Spliced::default())
     }
 }

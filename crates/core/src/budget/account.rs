@@ -5,10 +5,10 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Budget, Pressure, Standing, Tab};
 use spheromak_driver::Addition;
 
 use super::segments::Segments;
+use super::{Budget, Pressure, Standing, Tab};
 
 /// A connection that holds no more than this has no tab. A small budget has a lower figure.
 const LITTLE_BYTES: usize = 8 * 1024;

@@ -222,6 +222,7 @@ impl Driver for Readiness {
 
     fn limit_reads(&mut self, bytes: usize) {
         self.read_bytes = bytes.clamp(1, RECEIVE_BYTES);
+        self.splicer.limit(bytes);
     }
 
     fn set_reading(&mut self, slot: u32, reading: bool) {
