@@ -274,12 +274,25 @@ impl Run<'_> {
         estimates
     }
 
+    /// Lets all come to rest, and measures. A connection that was paused under pressure may find in
+    /// the measuring call that it can go on, so this repeats until no more input follows.
+    fn estimates_at_rest(&mut self) -> Vec<Estimate> {
+        loop {
+            self.come_to_rest();
+            let (received_before, estimates) = (received_bytes(&self.stats()), self.estimates());
+            self.exchange(None);
+            if received_bytes(&self.stats()) == received_before {
+                return estimates;
+            }
+            trace!("input has followed the measuring");
+        }
+    }
+
     /// Lets all come to rest, and adds a client. Returns `None` if the server does not accept it.
     fn add_newcomer(&mut self) -> Option<(usize, Vec<Estimate>)> {
         self.come_to_rest();
         self.connect();
-        self.come_to_rest();
-        let (index, estimates) = (self.crowd.len() - 1, self.estimates());
+        let (index, estimates) = (self.crowd.len() - 1, self.estimates_at_rest());
         if self.record_of(self.crowd[index].port()).is_some() {
             return Some((index, estimates));
         }
