@@ -266,7 +266,10 @@ impl ConnectionMut<'_> {
 
     /// Ends it in this turn, because the server stops. The peer sees a reset unless it was idle.
     pub(crate) fn stop(&mut self) {
-        if !self.life.is_dead() && self.life.is_connected() && self.is_at_work() {
+        // For a move it gives up its socket, but its peer is still there and its input waits.
+        let has_peer =
+            self.life.is_connected() || (self.life.is_open() && self.is_held_by(Hold::Move));
+        if !self.life.is_dead() && has_peer && self.is_at_work() {
             self.abort(CloseReason::Shutdown);
         } else {
             self.kill(CloseReason::Shutdown);

@@ -480,6 +480,24 @@ impl Handler for Ticker {
 }
 
 #[test]
+fn a_stop_resets_a_connection_whose_requests_wait_for_its_move() {
+    simulate(|sim| {
+        let mover = from_fn(Lines::default(), |connection, line| {
+            connection.send(line);
+            let other_loop = 1 - connection.loop_index();
+            connection.move_to(other_loop);
+            connection.stop_server();
+        });
+        let server = sim.start(Server::new().loops(2).listen("127.0.0.1:0", mover)).unwrap();
+        let mut client = server.connect();
+        client.send("one\ntwo\nthree\nfour\n");
+        if let Ok(replies) = std::io::read_to_string(client) {
+            assert_eq!(replies, "one\ntwo\nthree\nfour\n", "a cut stream looks whole");
+        }
+    });
+}
+
+#[test]
 fn a_handler_that_goes_on_to_the_deadline_ends_in_a_reset() {
     everywhere(|rig| {
         let limits = Limits { drain_timeout: ms(100), ..Limits::default() };
