@@ -11,7 +11,6 @@ use std::{io, mem};
 use spheromak_driver::{Driver, Event, Ready, Stream, Wait};
 
 use crate::accept::{AcceptHold, Acceptors, Client};
-use crate::budget::Pressure;
 use crate::callback::Tasks;
 use crate::clock::nanos;
 use crate::connection::{ConnectionMut, Ending, Outcome, Released};
@@ -481,10 +480,7 @@ impl Reactor {
         if self.relief.is_needed(&self.table) || self.acceptors.has_unopened() {
             self.open_waiting_clients(state);
             let hooks = self.shared.tidy_hooks();
-            if self.relief.act(&mut self.table, &mut self.acceptors, hooks) >= Pressure::Tight {
-                // What one thread has freed is of no use to another, so each could keep a budget's worth.
-                self.return_free_memory();
-            }
+            self.relief.act(&mut self.table, &mut self.acceptors, hooks);
             self.table.settle_account(self.topics.held_bytes());
         }
     }
@@ -567,12 +563,7 @@ impl Reactor {
         self.dialer.shrink();
         self.acceptors.shrink();
         self.shared.tidy_hooks().call_all(self.table.toolbox_mut());
-        self.return_free_memory();
-    }
-
-    /// Has the allocator give free pages back to the system, unless this is a simulation.
-    fn return_free_memory(&self) {
-        if self.shared.group().host().is_none() {
+        if !self.table.is_simulated() {
             spheromak_driver::process::return_free_memory();
         }
     }

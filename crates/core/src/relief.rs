@@ -4,6 +4,8 @@
 use std::mem;
 use std::time::Duration;
 
+use spheromak_driver::process::{return_free_memory, unmap_large_blocks};
+
 use crate::accept::{AcceptHold, Acceptors};
 use crate::budget::{Pressure, Shortage};
 use crate::clock::nanos;
@@ -36,14 +38,8 @@ impl Relief {
         self.pressure.max(table.toolbox().account.budget().pressure()) > Pressure::Low
     }
 
-    /// Returns the pressure that it has acted on.
     #[cold]
-    pub(crate) fn act(
-        &mut self,
-        table: &mut Table,
-        acceptors: &mut Acceptors,
-        hooks: &TidyHooks,
-    ) -> Pressure {
+    pub(crate) fn act(&mut self, table: &mut Table, acceptors: &mut Acceptors, hooks: &TidyHooks) {
         let pressure = table.toolbox().account.budget().pressure();
         let before = mem::replace(&mut self.pressure, pressure);
         table.fit_allowance();
@@ -53,11 +49,13 @@ impl Relief {
                 hooks.call_all(table.toolbox_mut());
             }
         }
+        if !table.is_simulated() {
+            steer_allocator(pressure);
+        }
         let toolbox = table.toolbox_mut();
         if pressure < Pressure::Full {
             *self = Self { pressure, ..Self::default() };
-            acceptors.release(toolbox, AcceptHold::Memory);
-            return pressure;
+            return acceptors.release(toolbox, AcceptHold::Memory);
         }
         if before < Pressure::Full && acceptors.has_listeners() {
             let line = format_args!("the memory budget is nearly used up, so new clients wait");
@@ -67,7 +65,6 @@ impl Relief {
         if toolbox.loop_index() == 0 || acceptors.has_listeners() || acceptors.has_unopened() {
             toolbox.plan_routine(Routine::MakeRoom, LOOK_PERIOD);
         }
-        pressure
     }
 
     /// Takes the planned look, and has holders closed if they keep clients waiting or the server over its limit.
@@ -90,5 +87,15 @@ impl Relief {
         toolbox.account.budget().review(shortage, now);
         self.pause = (self.pause * 2).clamp(LOOK_PERIOD, LONGEST_PAUSE);
         self.compare_at = now + nanos(self.pause);
+    }
+}
+
+/// What one thread has freed is of no use to another, so each could otherwise keep a budget's worth.
+fn steer_allocator(pressure: Pressure) {
+    if pressure >= Pressure::Rising {
+        unmap_large_blocks();
+    }
+    if pressure >= Pressure::Tight {
+        return_free_memory();
     }
 }

@@ -80,6 +80,10 @@ impl Table {
         self.slots.len() as u32
     }
 
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.group.host().is_some()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.len() == 0
     }
