@@ -20,7 +20,7 @@ LONGEST_WAIT = 0.1
 HEALTHY_CLIENTS = 4
 PATIENCE = 60
 
-# The name of `talk` is also that of the greedy crowd.
+# The name of `talk` is also that of the greedy crowd, but for the proxy.
 Round = collections.namedtuple("Round", "arguments talk is_tls listener", defaults=(False, 0))
 ROUNDS = [
     Round("echo", p.echo),
@@ -71,7 +71,8 @@ async def play(server, this, seconds, certificate):
         await timed_talk(this.talk, stream)
     if this.talk is p.redis:
         await streams[0].ask(p.command(b"MSET", greedy.LARGE_KEY, bytes(MIB), greedy.SMALL_KEY, bytes(4000)), b"+OK\r\n")
-    arguments = this.talk.__name__, str(server.ports[this.listener]), str(seconds), certificate
+    kind = "proxy" if this.arguments.startswith("proxy") else this.talk.__name__
+    arguments = kind, str(server.ports[this.listener]), str(seconds), certificate
     crowd = await asyncio.create_subprocess_exec(sys.executable, "-B", greedy.__file__, *arguments)
     waits, first_waits = [], []
     try:

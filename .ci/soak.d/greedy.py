@@ -144,6 +144,8 @@ async def shouts(stream):
 # For each protocol, the kinds of client and how many of each are connected at once.
 CROWDS = {
     "echo": {never_reads: 200},
+    # Each of these fills twice as many sockets. With more, the kernel runs out of TCP memory and drops everyone's packets.
+    "proxy": {never_reads: 100},
     "redis": {
         fetches_a_large_value: 6,
         fetches_small_values: 20,
