@@ -6,6 +6,7 @@
 
 mod allocator;
 mod backend;
+mod chunk;
 pub mod datagram;
 pub mod descriptor;
 mod driver;
@@ -29,11 +30,12 @@ mod wakeup;
 mod zero_copy;
 
 pub use backend::{Backend, ParseBackendError};
+pub use chunk::{Footprint, Piece};
 pub use driver::{Driver, Event, Lent, Sent, Wait, Watch};
 pub use keepalive::KeepaliveHeritage;
 pub use memory_limit::memory_limit_bytes;
 pub use options::SocketOptions;
-pub use outgoing::{Footprint, Outgoing, Piece};
+pub use outgoing::Outgoing;
 pub use poller::{Interest, Poller, Ready, Trigger};
 pub use segment::{Addition, Segment};
 pub use socket::{Address, Stream};

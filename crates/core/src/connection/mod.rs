@@ -6,12 +6,13 @@
 //! rarer of them in `extras`.
 //!
 //! [`ConnectionMut`] is that state together with the loop's toolbox. Its methods are where those types
-//! meet the driver and the timers: `opening`, `receiving`, `writing`, `sending`, `answering`,
+//! meet the driver and the timers: `opening`, `receiving`, `writing`, `backpressure`, `sending`, `answering`,
 //! `foreign`, `boundaries`, `filtering`, `relaying`, `switching`, `timeouts`, `pace`, `rates`, `waits`,
 //! `departure`, `memory`, `moving`, `draining` and `closing`.
 
 mod agenda;
 mod answering;
+mod backpressure;
 mod boundaries;
 mod burst;
 mod closing;

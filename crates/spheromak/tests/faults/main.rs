@@ -30,6 +30,7 @@ mod moves;
 mod ordering;
 mod panics;
 mod passing;
+mod pressure;
 mod publishing;
 mod rates;
 mod senders;
