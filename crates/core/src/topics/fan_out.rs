@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use super::delivery::{Delivery, QUEUEING_WORK};
 use super::publications::Publications;
-use super::roster::{Name, Roster};
+use super::roster::{Name, Roster, Subscribers};
 use crate::by_slot::BySlot;
 use crate::table::Table;
 
@@ -151,13 +151,19 @@ impl FanOut {
             waiting.round_runs = waiting.runs.len();
         }
         let (first_slot, topic) = (waiting.next_slot, roster.topic(name.bytes()));
-        let slots = topic.into_iter().flat_map(|topic| topic.1.slots().range(first_slot..));
-        for (served, &slot) in slots.enumerate() {
+        let slots = topic.into_iter().flat_map(|(_, subscribers)| {
+            subscribers.slots().range(first_slot..).map(move |&slot| (subscribers, slot))
+        });
+        for (served, (subscribers, slot)) in slots.enumerate() {
             if served == SLICE_SUBSCRIBERS || self.work_left == 0 {
                 self.waiting_mut(name).next_slot = slot;
                 return true;
             }
-            let work = self.catch_up(table, roster, slot);
+            let work = if self.rota.len() == 1 || roster.names(slot).len() == 1 {
+                self.catch_up_on_one_topic(table, name, subscribers, slot)
+            } else {
+                self.catch_up(table, roster, slot)
+            };
             self.spend(work.max(QUEUEING_WORK));
         }
         let waiting = self.waiting_mut(name);
@@ -169,6 +175,31 @@ impl FanOut {
         has_more
     }
 
+    /// Like [`catch_up`](Self::catch_up), for a subscriber for which no other topic has anything. Its runs
+    /// need no sorting, which in a large room is a good part of the cost.
+    #[inline]
+    fn catch_up_on_one_topic(
+        &mut self,
+        table: &mut Table,
+        name: &Name,
+        subscribers: &Subscribers,
+        slot: u32,
+    ) -> usize {
+        let Some(cursor) = self.advance_cursor(table, slot) else {
+            return 0;
+        };
+        let runs = &mut self.waiting_mut(name).runs;
+        let first = runs.partition_point(|run| run.0 < cursor);
+        runs.range_mut(first..).map(|run| run.1.deliver(table, subscribers, slot)).sum()
+    }
+
+    /// Notes that a connection has had all that waits. Returns the first run that it is yet to be given.
+    #[inline]
+    fn advance_cursor(&mut self, table: &Table, slot: u32) -> Option<Serial> {
+        let cursor = self.cursors.insert(slot, self.next_serial).unwrap_or(Serial::MIN);
+        (cursor < self.next_serial && table.get(slot).life().takes_output()).then_some(cursor)
+    }
+
     /// Gives a connection all that waits for it, and returns the work that this has caused. The runs
     /// that wait now never reach it afterwards, whatever it subscribes to.
     #[inline(never)]
@@ -176,10 +207,9 @@ impl FanOut {
         if self.is_done() {
             return 0;
         }
-        let cursor = self.cursors.insert(slot, self.next_serial).unwrap_or(Serial::MIN);
-        if cursor == self.next_serial || !table.get(slot).life().takes_output() {
+        let Some(cursor) = self.advance_cursor(table, slot) else {
             return 0;
-        }
+        };
         let topics = self.waiting_topics_of(roster, slot);
         let mut due = Vec::new();
         for (topic, &name) in topics.iter().enumerate() {

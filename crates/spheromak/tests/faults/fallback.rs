@@ -9,6 +9,14 @@ use crate::rig::*;
 use crate::seccomp::forbid;
 
 #[test]
+fn auto_takes_io_uring_where_that_works() {
+    Cases { backends: vec![Backend::Uring], ..Cases::kernel() }.run(|_| {
+        let server = Server::new().loops(1).start().unwrap();
+        assert_eq!(server.backend(), "uring");
+    });
+}
+
+#[test]
 fn auto_serves_on_epoll_and_says_why_when_io_uring_cannot_be_set_up() {
     let failures = [
         (libc::SYS_io_uring_setup, libc::EPERM),
