@@ -19,6 +19,8 @@ use crate::error::CloseReason;
 
 /// From this size on, room is made for a write before it is copied, and shared bytes count once.
 pub(crate) const LARGE_BYTES: usize = 64 * 1024;
+/// Shared bytes need a tab before they are flushed only if they are so many times more than a little.
+const BURST_FACTOR: usize = 32;
 /// Less input than this is no progress, so that a trickle does not pass for a message on its way.
 const PROGRESS_BYTES: usize = 1024;
 
@@ -123,7 +125,16 @@ impl ConnectionMut<'_> {
     /// Counts again after a write, unless the output is still small. The flush counts in any case.
     #[inline]
     pub(crate) fn recount_if_large(&mut self) {
-        if self.all_queued_bytes() > self.toolbox.account.little_bytes() {
+        let (queued_bytes, little_bytes) =
+            (self.all_queued_bytes(), self.toolbox.account.little_bytes());
+        if queued_bytes <= little_bytes {
+            return;
+        }
+        // A published burst is counted already, and most subscribers are rid of it at the next flush.
+        let is_only_a_burst = self.extras.is_none()
+            && queued_bytes <= BURST_FACTOR * little_bytes
+            && self.output.footprint().own_bytes <= little_bytes;
+        if !is_only_a_burst {
             self.reborrow().recount_memory(0);
         }
     }
