@@ -68,9 +68,12 @@ impl ConnectionState {
 impl ConnectionMut<'_> {
     /// Starts, credits or ends the wait for a message, by what the codec has made of some input.
     pub(super) fn time_message(&mut self, fed: &Fed) {
-        self.schedule_service();
+        if self.is_winding_down() {
+            self.schedule_service();
+        }
         let Some(message) = fed.unfinished else {
-            return self.stop_awaiting_message();
+            self.stop_awaiting_message();
+            return self.spares.reclaim(&mut self.state.extras);
         };
         let (now, is_held) = (self.toolbox.clock(), self.is_held());
         let pace = self.extras().pace.get_or_insert_with(|| Box::new(Pace::new(message)));
@@ -80,17 +83,19 @@ impl ConnectionMut<'_> {
         if is_less_patient {
             self.clear_message_deadline();
         }
+        self.follow_holds(now);
     }
 
     /// Stops the message's clock while the input is held. Otherwise it sees to it that a timer runs.
     #[inline]
     pub(super) fn update_message_clock(&mut self) {
         if self.awaits_message() {
-            self.reborrow().follow_holds();
+            let now = self.toolbox.clock();
+            self.reborrow().follow_holds(now);
         }
     }
 
-    fn follow_holds(&mut self) {
+    fn follow_holds(&mut self, now: u64) {
         if !self.life.is_open() {
             return self.stop_awaiting_message();
         }
@@ -98,7 +103,7 @@ impl ConnectionMut<'_> {
         let is_stopped = self.pace().is_some_and(|pace| pace.running_since.is_none());
         let needs_timer = !is_held && self.deadline() != Some(Deadline::Message);
         if is_held != is_stopped || needs_timer {
-            let credit = self.credit_left();
+            let credit = self.credit_left(now);
             if needs_timer {
                 self.set_deadline(Deadline::Message, credit);
             }
@@ -107,13 +112,13 @@ impl ConnectionMut<'_> {
 
     /// The message's timer is due. If there is credit left, the service that follows sets it again.
     pub(super) fn look_at_message(&mut self) {
-        if self.credit_left().is_zero() && !self.is_held() {
+        if self.credit_left(self.toolbox.clock()).is_zero() && !self.is_held() {
             self.close(CloseReason::TimedOut);
         }
     }
 
-    fn credit_left(&mut self) -> Duration {
-        let (now, is_held) = (self.toolbox.clock(), self.is_held());
+    fn credit_left(&mut self, now: u64) -> Duration {
+        let is_held = self.is_held();
         let Some(pace) = &mut self.extras().pace else {
             return Duration::MAX;
         };

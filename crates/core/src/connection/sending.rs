@@ -27,7 +27,7 @@ impl ConnectionMut<'_> {
             };
             match batch {
                 Some(batch) if batch.is_empty() => self.reborrow().take_back(batch),
-                Some(batch) => self.send(batch),
+                Some(batch) => return self.send(batch),
                 None => {}
             }
         }
@@ -44,6 +44,7 @@ impl ConnectionMut<'_> {
             None => {
                 self.note_in_flight(footprint);
                 self.plan_stall_sweep();
+                self.recount();
             }
         }
     }
