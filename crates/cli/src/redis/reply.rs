@@ -64,11 +64,7 @@ impl<'a, 'cx> Reply<'a, 'cx> {
     pub fn value(&mut self, value: Option<Value<'_>>) {
         match value {
             Some(Value::Shared(bytes)) => self.shared_bulk(bytes),
-            Some(value) => self.write(
-                #[inline(always)]
-                |out| _ = out.bulk(value.bytes()),
-            ),
-            None => self.write(|out| _ = out.null()),
+            _ => self.write(|out| _ = out.bulk_or_null(value.map(Value::bytes))),
         }
     }
 

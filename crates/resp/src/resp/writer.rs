@@ -66,7 +66,7 @@ impl<'a> Writer<'a> {
     }
 
     /// A string of any bytes.
-    #[inline(always)]
+    #[inline]
     pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         let bytes = bytes.as_ref();
         // Without this, the final CRLF could double a buffer that a large string has just filled.
@@ -75,7 +75,7 @@ impl<'a> Writer<'a> {
     }
 
     /// A string, or null for `None`.
-    #[inline(always)]
+    #[inline]
     pub fn bulk_or_null(&mut self, bytes: Option<impl AsRef<[u8]>>) -> &mut Self {
         match bytes {
             Some(bytes) => self.bulk(bytes),
