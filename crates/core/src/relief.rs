@@ -4,7 +4,7 @@
 use std::mem;
 use std::time::Duration;
 
-use spheromak_driver::process::{return_free_memory, unmap_large_blocks};
+use spheromak_driver::process::{return_free_memory, unmap_blocks_from};
 
 use crate::accept::{AcceptHold, Acceptors};
 use crate::budget::{Pressure, Shortage};
@@ -50,7 +50,7 @@ impl Relief {
             }
         }
         if !table.is_simulated() {
-            steer_allocator(pressure);
+            steer_allocator(before, pressure, table.toolbox().account.budget().limit_bytes());
         }
         let toolbox = table.toolbox_mut();
         if pressure < Pressure::Full {
@@ -91,9 +91,12 @@ impl Relief {
 }
 
 /// What one thread has freed is of no use to another, so each could otherwise keep a budget's worth.
-fn steer_allocator(pressure: Pressure) {
-    if pressure >= Pressure::Rising {
-        unmap_large_blocks();
+fn steer_allocator(before: Pressure, pressure: Pressure, budget_bytes: usize) {
+    if before == Pressure::Low && pressure > Pressure::Low {
+        // The least is the size of a long queue's buffers. A large budget must not take too many mappings.
+        unmap_blocks_from((budget_bytes / 4096).max(128 * 1024));
+    } else if before > Pressure::Low && pressure == Pressure::Low {
+        unmap_blocks_from(usize::MAX);
     }
     if pressure >= Pressure::Tight {
         return_free_memory();

@@ -11,21 +11,23 @@ pub fn return_free_memory() {
     glibc::trim_in_background();
 }
 
-/// From now on, has the allocator give each large block back to the system as soon as it is freed.
+/// From now on, has the allocator give each block of `least_bytes` or more back to the system as soon
+/// as it is freed. `usize::MAX` undoes that.
 ///
-/// By default glibc learns to keep blocks of up to 32 MiB in its heaps. That is faster, but large
-/// buffers that grow and are freed then leave holes as large as all that is in use.
-pub fn unmap_large_blocks() {
+/// By default glibc learns to keep blocks of up to 32 MiB in its heaps. That is faster, but buffers
+/// that grow and are freed then leave holes as large as all that is in use.
+pub fn unmap_blocks_from(least_bytes: usize) {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     {
-        static ONCE: std::sync::Once = std::sync::Once::new();
+        let least_bytes = least_bytes.min(32 << 20) as libc::c_int;
         // SAFETY: the calls take no pointer, and only set numbers that later allocations read. The first
-        // also stops glibc from adjusting the second, whose initial value is too low to stay.
-        ONCE.call_once(|| unsafe {
-            libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-            libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
-        });
+        // stops glibc from adjusting the second, which it would keep at twice the first.
+        unsafe {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, least_bytes);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, (2 * least_bytes).max(8 << 20));
+        }
     }
+    _ = least_bytes;
 }
 
 /// Keeps glibc's heaps from using up a limited address space. Without a limit it does nothing, and

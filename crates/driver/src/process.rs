@@ -8,7 +8,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 pub use crate::allocator::{
-    fit_heaps_to_address_space, merge_freed_memory_at_once, return_free_memory, unmap_large_blocks,
+    fit_heaps_to_address_space, merge_freed_memory_at_once, return_free_memory, unmap_blocks_from,
 };
 
 /// Raises the soft limit on open descriptors to the hard one.
