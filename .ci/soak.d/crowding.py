@@ -54,7 +54,7 @@ async def regular(talk, stream, crowd, waits):
 
 
 async def newcomers(server, this, crowd, waits):
-    """They must be served too. But near its limit a server stops accepting for a while, so they may wait longer."""
+    """Near its limit a server stops accepting, but the crowd must not keep it so."""
     while crowd.returncode is None:
         start = time.monotonic()
         stream = p.Stream(await asyncio.wait_for(server.connect(this.listener), PATIENCE))
@@ -111,6 +111,6 @@ async def run(backend, seconds, only):
                 )
             if peak > BUDGET_BYTES + OVERHEAD_BYTES:
                 failures.append(f"{name}: memory went over the budget and its overhead")
-            if max(waits) >= LONGEST_WAIT:
+            if max(waits + first_waits) >= LONGEST_WAIT:
                 failures.append(f"{name}: a healthy client waited too long")
     assert not failures, "\n".join(failures)

@@ -411,7 +411,7 @@ impl Reactor {
                 }
             }
             Chore::Routine(Routine::MakeRoom) => {
-                self.relief.make_room(&self.table, &self.acceptors)
+                self.relief.make_room(&mut self.table, &self.acceptors)
             }
             Chore::Routine(Routine::Tidy) => self.tidy(),
             Chore::LookAtLink(slot) => {

@@ -15,6 +15,8 @@ use crate::timers::Routine;
 
 /// No event tells of a client that waits at a paused listener, so the loop looks this often.
 const LOOK_PERIOD: Duration = Duration::from_millis(20);
+/// Shared bytes come back only with the last of their holders, so closing some is soon followed by a new look.
+const FOLLOW_UP: Duration = Duration::from_micros(200);
 /// Comparing all holders is costly. If it does not help, it is repeated after pauses that double up to this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// Clients that have waited for so long displace large holders of any kind.
@@ -68,8 +70,8 @@ impl Relief {
     }
 
     /// Takes the planned look, and has holders closed if they keep clients waiting or the server over its limit.
-    pub(crate) fn make_room(&mut self, table: &Table, acceptors: &Acceptors) {
-        let toolbox = table.toolbox();
+    pub(crate) fn make_room(&mut self, table: &mut Table, acceptors: &Acceptors) {
+        let toolbox = table.toolbox_mut();
         let now = toolbox.clock();
         if !acceptors.has_waiting_clients(toolbox) {
             self.waiting_since = None;
@@ -84,8 +86,12 @@ impl Relief {
             Some(since) if now - since < nanos(LONGEST_WAIT) => Shortage::ClientsWait,
             Some(_) => Shortage::ClientsAreShutOut,
         };
-        toolbox.account.budget().review(shortage, now);
-        self.pause = (self.pause * 2).clamp(LOOK_PERIOD, LONGEST_PAUSE);
+        if toolbox.account.budget().review(shortage, now) {
+            self.pause = FOLLOW_UP;
+            toolbox.plan_routine(Routine::MakeRoom, FOLLOW_UP);
+        } else {
+            self.pause = (self.pause * 2).clamp(LOOK_PERIOD, LONGEST_PAUSE);
+        }
         self.compare_at = now + nanos(self.pause);
     }
 }

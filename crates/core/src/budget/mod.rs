@@ -185,12 +185,15 @@ impl Budget {
     }
 
     /// Condemns whoever causes the shortage. Time alone can change who that is, as holders get stuck.
-    pub(crate) fn review(&self, shortage: Shortage, now: u64) {
+    /// Returns whether anyone has been condemned.
+    pub(crate) fn review(&self, shortage: Shortage, now: u64) -> bool {
+        let edition = self.edition();
         lock(&self.register).futile_bytes = 0;
         self.condemn(shortage, now);
         if shortage != Shortage::OverLimit {
             self.condemn(Shortage::OverLimit, now);
         }
+        self.edition() != edition
     }
 
     /// How much each of `connection_count` connections may have in a buffer before it has to wait for its

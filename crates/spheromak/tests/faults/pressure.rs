@@ -37,6 +37,23 @@ fn a_client_that_does_not_read_cannot_keep_new_ones_waiting() {
 }
 
 #[test]
+fn subscribers_that_share_a_backlog_cannot_keep_new_clients_waiting() {
+    simulated(|rig| {
+        let script = lines(|cx, _| cx.send("done")).on_open(|_, cx| _ = cx.subscribe("news"));
+        let server = Server::new().loops(1).memory_budget(8 * MIB);
+        let server = rig.start(server.listen(rig.address(), script.factory()));
+        let _sleepers = Vec::from_iter((0..100).map(|_| server.open().0));
+        while held_bytes(&server) < 8 * MIB / 32 * 31 {
+            server.handle().publish("news", vec![b'x'; 64 * KIB]).unwrap();
+            rig.assert_asleep();
+        }
+        let started = rig.now();
+        assert_eq!(server.connect().ask("ping"), "done");
+        assert!(rig.now() - started < ms(100));
+    });
+}
+
+#[test]
 fn one_idle_holder_cannot_shut_new_clients_out_for_good() {
     simulated(|rig| {
         let server = start(rig, 2, obedient());
