@@ -63,6 +63,8 @@ struct Register {
     /// Closing all that could be closed has not been enough. So the tabs are not gone through again
     /// for each charge, but only once the total is over this.
     futile_bytes: usize,
+    /// How many were last condemned for the sake of waiting clients, since the pressure last changed.
+    last_count: usize,
 }
 
 pub(crate) struct Budget {
@@ -176,7 +178,7 @@ impl Budget {
         };
         if pressure != before {
             self.bulletin.pressure.store(pressure as u8, Relaxed);
-            lock(&self.register).futile_bytes = 0;
+            lock(&self.register).start_afresh();
             self.announce();
         }
         if held_bytes > self.limit_bytes {
@@ -235,7 +237,11 @@ impl Budget {
         for holder in &mut holders {
             holder.weigh_shared(shared_bytes, register.sole_share);
         }
-        let chosen = victims::choose(&holders, shortage, staying_bytes, self.limit_bytes, now);
+        let mut chosen = victims::choose(&holders, shortage, staying_bytes, self.limit_bytes, now);
+        if shortage != Shortage::OverLimit && !chosen.is_empty() {
+            victims::add_fellow_sharers(&holders, &mut chosen, 2 * register.last_count);
+            register.last_count = chosen.len();
+        }
         let freed_bytes: usize = chosen.iter().map(|&at| holders[at].freed_bytes).sum();
         let left_bytes = staying_bytes.saturating_sub(freed_bytes);
         if shortage == Shortage::OverLimit && left_bytes > self.limit_bytes {
@@ -266,6 +272,10 @@ impl Budget {
 }
 
 impl Register {
+    fn start_afresh(&mut self) {
+        (self.futile_bytes, self.last_count) = (0, 0);
+    }
+
     /// Forgets the condemned that no longer hold anything: they have closed, or have caught up just in time.
     fn forget_the_closed(&mut self) {
         self.condemned.retain(|&id, tab| tab.upgrade().is_some_and(|tab| tab.holder_id() == id));

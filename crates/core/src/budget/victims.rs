@@ -1,6 +1,7 @@
 //! Choosing which connections to close when memory is short. It only computes.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::{LEAST_ALLOWANCE_BYTES, Standing};
 use crate::directory::ConnId;
@@ -148,6 +149,20 @@ pub(super) fn choose(
         chosen.push(at);
     }
     chosen
+}
+
+/// Adds the largest holders of a shared backlog until `count` are chosen. A backlog is freed only with
+/// the last of its holders, so each round that has not helped is followed by one that closes twice as many.
+pub(super) fn add_fellow_sharers(holders: &[Holder], chosen: &mut Vec<usize>, count: usize) {
+    let is_chosen: BTreeSet<_> = chosen.iter().copied().collect();
+    let is_fellow = |at: &usize| {
+        let Standing { own_bytes, shared_bytes, is_piling_up, is_outbound, .. } =
+            holders[*at].standing;
+        is_piling_up && !is_outbound && shared_bytes > own_bytes && !is_chosen.contains(at)
+    };
+    let mut fellows: Vec<_> = (0..holders.len()).filter(is_fellow).collect();
+    fellows.sort_by_key(|&at| Reverse(holders[at].size_bytes));
+    chosen.extend(fellows.into_iter().take(count.saturating_sub(chosen.len())));
 }
 
 #[cfg(test)]
