@@ -21,8 +21,11 @@ impl Panic {
         let literal = payload.downcast_ref::<&str>().copied();
         let message = formatted.or(literal).unwrap_or("no message").to_owned();
         // The payload is the user's value too, and so is that of a panic in its destructor.
-        if let Err(next) = catch_unwind(AssertUnwindSafe(move || drop(payload))) {
-            mem::forget(next);
+        // The third in a row is leaked, since they might go on for ever.
+        if let Err(second) = catch_unwind(AssertUnwindSafe(move || drop(payload)))
+            && let Err(third) = catch_unwind(AssertUnwindSafe(move || drop(second)))
+        {
+            mem::forget(third);
         }
         Self(message)
     }

@@ -45,7 +45,7 @@ impl Handler for Waiting {
             b'r' => _ = cx.on_read_idle(TIMEOUT, |connection| connection.abort()),
             b's' => cx.watch_silence(TIMEOUT),
             b't' => _ = cx.on_timeout(TIMEOUT, |connection| connection.abort()),
-            b'o' => std::mem::forget(cx.ticket()),
+            b'o' => keep_for_ever(cx.ticket()),
             b'l' => {
                 let upstream = cx.connect("127.0.0.1:2", Self);
                 cx.link(upstream)?;

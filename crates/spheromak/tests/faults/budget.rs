@@ -24,7 +24,7 @@ pub fn obedient() -> Script<Lines, Vec<Charge>> {
             "join" => (0..count).for_each(|number| _ = cx.subscribe(format!("{number:1000}"))),
             "charge" => charges.extend(cx.charge(count * MIB)),
             "free" => charges.clear(),
-            "wait" => std::mem::forget(cx.ticket()),
+            "wait" => keep_for_ever(cx.ticket()),
             "move" => cx.move_to(count),
             _ => {}
         }
@@ -258,7 +258,7 @@ fn a_request_that_waits_for_its_reply_does_not_pass_for_a_borrowed_buffer() {
         let script = Script::<Roomy, Vec<Charge>>::new(|charges, cx, message| {
             match message {
                 b"charge" => charges.extend(cx.charge(60 * KIB)),
-                _ => std::mem::forget(cx.ticket()),
+                _ => keep_for_ever(cx.ticket()),
             }
             note("handled");
         });

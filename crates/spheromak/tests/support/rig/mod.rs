@@ -63,6 +63,12 @@ pub const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
+/// Never drops `value`. Unlike `mem::forget`, this does not look like a leak to a sanitizer.
+pub fn keep_for_ever(value: impl Send + 'static) {
+    static KEPT: std::sync::Mutex<Vec<Box<dyn Send>>> = std::sync::Mutex::new(Vec::new());
+    KEPT.lock().unwrap().push(Box::new(value));
+}
+
 /// Stops a server and waits for it.
 type Stop = Box<dyn FnOnce(&Rig)>;
 
